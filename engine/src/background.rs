@@ -1,0 +1,184 @@
+//! The threads that sync, flush and compact, and the back-pressure on writers that outrun them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::engine::{Core, Engine};
+use crate::error::{At, Error, Result};
+use crate::table::Table;
+
+/// The longest that a commit which nobody waits for stays unsynced.
+const SYNC_INTERVAL: Duration = Duration::from_millis(200);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// Writers to a table wait while it has more segments, since every read pays for each.
+const SEGMENTS_MAX: usize = 48;
+const LOG_FILE_BYTES: usize = 32 << 20;
+const MEMTABLE_SECONDS_MAX: u32 = 3600;
+
+pub(crate) struct Maintenance {
+    memtable_bytes: AtomicUsize,
+    is_shutting_down: AtomicBool,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// Rises whenever there may be new work.
+    events: u64,
+    /// Why the last flush, and the last compaction, failed.
+    failures: [Option<String>; 2],
+}
+
+impl Maintenance {
+    pub fn new(memtable_bytes: usize) -> Self {
+        Self {
+            memtable_bytes: memtable_bytes.into(),
+            is_shutting_down: false.into(),
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        }
+    }
+
+    fn notify(&self) {
+        self.state.lock().events += 1;
+        self.changed.notify_all();
+    }
+
+    pub fn shut_down(&self) {
+        self.is_shutting_down.store(true, Ordering::Relaxed);
+        self.notify();
+    }
+
+    pub fn check_running(&self) -> Result<()> {
+        if self.is_shutting_down.load(Ordering::Relaxed) { Err(Error::Closed) } else { Ok(()) }
+    }
+}
+
+pub(crate) fn start(core: &Arc<Core>, threads: &mut Vec<JoinHandle<()>>) -> Result<()> {
+    let mut spawn = |name: &str, work: fn(&Core)| {
+        let shared = core.clone();
+        let thread = thread::Builder::new().name(name.into()).spawn(move || work(&shared));
+        thread.at(&core.directory.root).map(|thread| threads.push(thread))
+    };
+    spawn("barrow-sync", |core| while core.log.serve_waiters(SYNC_INTERVAL).is_ok() {})?;
+    spawn("barrow-flush", |core| core.repeat(0, Core::flush_what_is_due))?;
+    spawn("barrow-compact", |core| {
+        yield_to_requests();
+        core.repeat(1, Core::compact_what_is_due);
+    })
+}
+
+/// Lowers the calling thread's priority, so that it gives way to threads that answer clients.
+pub fn yield_to_requests() {
+    // Only on Linux does this apply to one thread and not the whole process.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::nice(10);
+}
+
+impl Engine {
+    /// Does once whatever the background threads would do now.
+    pub fn maintain(&self) -> Result<()> {
+        self.core.flush_what_is_due()?;
+        self.core.compact_what_is_due()
+    }
+}
+
+impl Core {
+    fn repeat(&self, job: usize, work: fn(&Self) -> Result<()>) {
+        let Maintenance { state, changed, .. } = &self.maintenance;
+        while self.maintenance.check_running().is_ok() {
+            let events = state.lock().events;
+            let failure = work(self).err().filter(|error| !matches!(error, Error::Closed));
+            let mut state = state.lock();
+            let failure = failure.map(|error| error.to_string());
+            if let Some(failure) = failure.as_ref().filter(|_| failure != state.failures[job]) {
+                tracing::error!("background work failed and will be tried again: {failure}");
+            }
+            state.failures[job] = failure;
+            if state.events == events && self.maintenance.check_running().is_ok() {
+                changed.wait_for(&mut state, CHECK_INTERVAL);
+            }
+        }
+    }
+
+    /// Goes on past a table that fails or was dropped meanwhile, and returns the first failure.
+    fn for_each_table(&self, work: impl Fn(&Arc<Table>) -> Result<()>) -> Result<()> {
+        let results = self.catalog.load_full().tables.values().map(work).collect::<Vec<_>>();
+        results.into_iter().filter(|result| !matches!(result, Err(Error::NotFound(_)))).collect()
+    }
+
+    fn flush_what_is_due(&self) -> Result<()> {
+        self.log.roll(LOG_FILE_BYTES.min(self.budget.memtable_bytes))?;
+        let now = self.options.clock.now();
+        let table_count = self.catalog.load().tables.len();
+        self.for_each_table(|table| {
+            let contents = table.contents.read().clone();
+            let Some(first_unflushed) = contents.first_unflushed() else { return Ok(()) };
+            let total_bytes = self.maintenance.memtable_bytes.load(Ordering::Relaxed);
+            let memory_is_short = total_bytes > self.budget.all_memtables_bytes / 2
+                && contents.active.bytes() >= total_bytes / table_count.max(1);
+            // A quiet table must not keep old logs, nor its tombstones from being purged.
+            let pins_log = self.log.backlog().is_some_and(|(oldest_ends_at, bytes)| {
+                first_unflushed <= oldest_ends_at && bytes > 2 * self.budget.memtable_bytes
+            });
+            let seconds_max = MEMTABLE_SECONDS_MAX.min(table.options().purge_deadline_seconds / 4);
+            let is_old =
+                table.flushing.lock().get_or_insert(now).plus_seconds(seconds_max.max(1)) <= now;
+            let is_full =
+                contents.frozen.is_some() || contents.active.bytes() >= self.budget.memtable_bytes;
+            if is_full || memory_is_short || pins_log || is_old {
+                self.flush(table)
+            } else {
+                Ok(())
+            }
+        })
+    }
+
+    fn compact_what_is_due(&self) -> Result<()> {
+        self.for_each_table(|table| self.compact_if_due(table))
+    }
+
+    fn is_behind(&self, table: &Table) -> bool {
+        self.maintenance.memtable_bytes.load(Ordering::Relaxed) > self.budget.all_memtables_bytes
+            || table.contents.read().files.segments.len() > SEGMENTS_MAX
+    }
+
+    pub fn wait_for_room(&self, table: &Table) -> Result<()> {
+        if !self.options.background || !self.is_behind(table) {
+            return Ok(());
+        }
+        self.maintenance.notify();
+        self.blocking(|| {
+            let mut state = self.maintenance.state.lock();
+            while self.is_behind(table) {
+                self.maintenance.check_running()?;
+                if let Some(failure) = state.failures.iter().flatten().next() {
+                    return Err(Error::Backlogged(failure.clone()));
+                }
+                self.maintenance.changed.wait_for(&mut state, CHECK_INTERVAL);
+            }
+            Ok(())
+        })
+    }
+
+    pub fn note_memtable_growth(&self, from_bytes: usize, to_bytes: usize) {
+        let grown = to_bytes - from_bytes;
+        let total = self.maintenance.memtable_bytes.fetch_add(grown, Ordering::Relaxed);
+        let crossed = |from: usize, limit: usize| from < limit && limit <= from + grown;
+        if crossed(from_bytes, self.budget.memtable_bytes)
+            || crossed(total, self.budget.all_memtables_bytes / 2 + 1)
+        {
+            self.maintenance.notify();
+        }
+    }
+
+    pub fn note_files_changed(&self, freed_memtable_bytes: usize) {
+        self.maintenance.memtable_bytes.fetch_sub(freed_memtable_bytes, Ordering::Relaxed);
+        self.maintenance.notify();
+    }
+}

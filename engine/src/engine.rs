@@ -1,0 +1,172 @@
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use std::thread::JoinHandle;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+
+use crate::background::{self, Maintenance};
+use crate::cache::Cache;
+use crate::catalog::Catalog;
+use crate::directory::Directory;
+use crate::error::Result;
+use crate::load::Load;
+use crate::log::Log;
+use crate::options::{Budget, Options};
+use crate::recovery;
+use crate::row::Base;
+use crate::scan::Scan;
+use crate::snapshot::Snapshot;
+use crate::table::Table;
+use crate::time::{SeqNo, ServerTime, Timestamp};
+use crate::write::Write;
+
+/// An open data directory. Dropping it syncs the log, stops its threads and releases the lock.
+pub struct Engine {
+    pub(crate) core: Arc<Core>,
+    threads: Vec<JoinHandle<()>>,
+    _lock: Box<dyn Send + Sync>,
+}
+
+/// What the handle shares with the background threads.
+pub(crate) struct Core {
+    pub options: Options,
+    pub budget: Budget,
+    pub directory: Arc<Directory>,
+    pub cache: Arc<Cache>,
+    pub log: Log,
+    pub catalog: ArcSwap<Catalog>,
+    pub catalog_version: AtomicU64,
+    pub manifest_lock: Mutex<()>,
+    pub last_timestamp: AtomicI64,
+    pub maintenance: Maintenance,
+}
+
+impl Engine {
+    /// Opens the database in `path`, creating it if there is none.
+    pub fn open(path: &Path, options: Options) -> Result<Self> {
+        let (core, lock) = recovery::open(path, options)?;
+        let mut engine = Self { core: Arc::new(core), threads: Vec::new(), _lock: lock };
+        if engine.core.options.background {
+            background::start(&engine.core, &mut engine.threads)?;
+        }
+        Ok(engine)
+    }
+
+    pub fn now(&self) -> ServerTime {
+        self.core.options.clock.now()
+    }
+
+    /// A fresh default timestamp, above all given out before.
+    pub fn next_timestamp(&self) -> Timestamp {
+        self.core.next_base().timestamp
+    }
+
+    /// Shows every durable commit, and those through `own` in any case.
+    pub fn snapshot(&self, table: &Arc<Table>, own: SeqNo) -> Snapshot {
+        self.core.snapshot_at(table, own, self.now())
+    }
+
+    /// The same for several tables at one moment.
+    pub fn snapshots(&self, tables: &[Arc<Table>], own: SeqNo) -> Vec<Snapshot> {
+        let now = self.now();
+        self.core.capture(own, |seq, visible| {
+            tables.iter().map(|table| Snapshot::capture(table, seq, visible, now)).collect()
+        })
+    }
+
+    pub fn write<'a>(&'a self, table: &'a Arc<Table>) -> Result<Write<'a>> {
+        Write::begin(&self.core, table)
+    }
+
+    pub fn load(&self, table: &Arc<Table>) -> Load {
+        Load::new(self.core.clone(), table.clone())
+    }
+
+    /// Returns once the commit is on disk and visible to all.
+    pub fn sync(&self, seq: SeqNo) -> Result<()> {
+        self.core.log.sync_through(seq)
+    }
+
+    /// Like [`Self::sync`], without blocking the thread.
+    pub async fn synced(&self, seq: SeqNo) -> Result<()> {
+        if !self.core.options.background {
+            return self.sync(seq);
+        }
+        std::future::poll_fn(|context| self.core.log.poll_durable(seq, context)).await
+    }
+
+    /// Makes a commit visible at once. It survives the process, and is synced a moment later.
+    pub fn publish_unsynced(&self, seq: SeqNo) {
+        self.core.log.make_visible(seq);
+    }
+}
+
+impl Core {
+    pub fn last_timestamp(&self) -> Timestamp {
+        Timestamp(self.last_timestamp.load(Ordering::Relaxed))
+    }
+
+    pub fn next_base(&self) -> Base {
+        let written_at = self.options.clock.now();
+        let next = |last: i64| Timestamp(last).next_write().0.max(written_at.0);
+        let last = self.last_timestamp.update(Ordering::Relaxed, Ordering::Relaxed, next);
+        Base { timestamp: Timestamp(next(last)), written_at }
+    }
+
+    /// `attempt` fails only if it raced with a later commit becoming visible, so this ends.
+    fn capture<T>(&self, at_least: SeqNo, attempt: impl Fn(SeqNo, SeqNo) -> Option<T>) -> T {
+        loop {
+            let visible = self.log.visible();
+            if let Some(captured) = attempt(visible.max(at_least), visible) {
+                return captured;
+            }
+        }
+    }
+
+    pub fn snapshot_at(&self, table: &Arc<Table>, at_least: SeqNo, now: ServerTime) -> Snapshot {
+        self.capture(at_least, |seq, visible| Snapshot::capture(table, seq, visible, now))
+    }
+
+    pub fn blocking<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (mut work, mut result) = (Some(work), None);
+        (self.options.run_blocking)(&mut || result = work.take().map(|work| work()));
+        result.expect("run_blocking runs its work once")
+    }
+
+    /// Counts a few windows in place, and any more as blocking work.
+    pub fn count_rows(&self, mut scan: Scan) -> Result<u64> {
+        let mut rows = 0;
+        for _ in 0..4 {
+            let Some(batch) = scan.next_batch()? else { return Ok(rows) };
+            rows += batch.rows as u64;
+        }
+        Ok(rows + self.blocking(|| scan.count_rows())?)
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.core.maintenance.shut_down();
+        // Flushing now is quicker than replaying a long log at every open until it happens.
+        let tables = self.catalog().tables.values().cloned().collect::<Vec<_>>();
+        let flush_if_large = |table: &Arc<Table>| {
+            let is_large =
+                table.contents.read().active.bytes() > self.core.budget.memtable_bytes / 8;
+            if is_large && self.core.options.background { self.flush(table) } else { Ok(()) }
+        };
+        let flushed = tables.iter().try_for_each(flush_if_large);
+        // A manifest switch that is under way ends first, and no other begins.
+        let closed = {
+            let _one_at_a_time = self.core.manifest_lock.lock();
+            self.core.log.close()
+        };
+        if let Err(error) = flushed.and(closed) {
+            tracing::error!("while closing: {error}");
+        }
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,71 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0} already exists")]
+    AlreadyExists(Object),
+    #[error("{0} does not exist")]
+    NotFound(Object),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    LimitExceeded(String),
+    #[error("data directory {} is in use by another process", .0.display())]
+    Locked(PathBuf),
+    #[error("{} is damaged: {problem}", path.display())]
+    Corrupt { path: PathBuf, problem: String },
+    #[error("{} has format version {version}, which this release cannot read", path.display())]
+    UnknownFormat { path: PathBuf, version: u32 },
+    #[error("could not access {}: {source}", path.display())]
+    Io { path: PathBuf, source: io::Error },
+    /// After a failed sync nobody knows what the disk holds, so only a reopen can tell.
+    #[error("writes are stopped until the database is reopened: {0}")]
+    Stopped(String),
+    #[error("writes are refused until a flush or compaction succeeds: {0}")]
+    Backlogged(String),
+    #[error("the database is closed")]
+    Closed,
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    #[error(transparent)]
+    Arrow(#[from] arrow::error::ArrowError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Object {
+    #[error("keyspace \"{0}\"")]
+    Keyspace(String),
+    #[error("table \"{0}\"")]
+    Table(String),
+}
+
+/// Bytes that do not decode. Whoever knows their file turns this into [`Error::Corrupt`].
+#[derive(Debug, thiserror::Error)]
+#[error("stored bytes do not decode")]
+pub struct Malformed;
+
+impl Error {
+    pub(crate) fn corrupt(path: &Path, problem: impl ToString) -> Self {
+        Self::Corrupt { path: path.to_owned(), problem: problem.to_string() }
+    }
+}
+
+pub(crate) trait At<T> {
+    /// Names the file that a failure concerns.
+    fn at(self, path: &Path) -> Result<T>;
+}
+
+impl<T> At<T> for io::Result<T> {
+    fn at(self, path: &Path) -> Result<T> {
+        self.map_err(|source| Error::Io { path: path.to_owned(), source })
+    }
+}
+
+impl<T> At<T> for Result<T, Malformed> {
+    fn at(self, path: &Path) -> Result<T> {
+        self.map_err(|problem| Error::corrupt(path, problem))
+    }
+}

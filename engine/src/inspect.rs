@@ -1,0 +1,121 @@
+//! What a table stores, source by source and without merging them.
+
+use std::sync::Arc;
+
+use crate::directory::{FileId, FileKind};
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::history::{self, Hidden};
+use crate::key::KeyRange;
+use crate::reconcile::reconcile;
+use crate::snapshot::Snapshot;
+use crate::sources::{Purpose, Sources, Walk};
+use crate::span::Covers;
+use crate::table::Table;
+use crate::tally::{self, Tombstone};
+use crate::time::ServerTime;
+
+pub struct StoredTombstone {
+    /// For a tombstone in a row, the range of that key alone.
+    pub range: KeyRange,
+    pub tombstone: Tombstone,
+}
+
+/// The tombstones of one window of one source.
+pub struct StoredTombstones {
+    /// `None` for a memtable.
+    pub segment: Option<FileId>,
+    pub tombstones: Vec<StoredTombstone>,
+}
+
+impl FileId {
+    pub fn segment_name(self) -> String {
+        FileKind::Segment.file_name(self)
+    }
+}
+
+impl Table {
+    pub fn segments(&self) -> Vec<FileId> {
+        self.files().segments.iter().map(|segment| segment.entry.id).collect()
+    }
+
+    /// The size of its segments, which leaves out the log and what is kept for undoing deletes.
+    pub fn segment_bytes(&self) -> u64 {
+        self.files().segments.iter().map(|segment| segment.file.size_bytes).sum()
+    }
+}
+
+impl Engine {
+    /// Visits what flushes and compactions have set aside, with the time its grace began.
+    pub fn for_each_hidden(
+        &self,
+        table: &Table,
+        mut visit: impl FnMut(&Hidden, ServerTime),
+    ) -> Result<()> {
+        let _files_stay = table.compacting.lock();
+        table.files().history.iter().try_for_each(|file| {
+            history::for_each(&self.core.directory, file.id, |hidden, hidden_at| {
+                visit(hidden, hidden_at);
+                Ok(())
+            })
+        })
+    }
+}
+
+impl Snapshot {
+    pub fn stored_tombstones(
+        &self,
+    ) -> impl Iterator<Item = Result<StoredTombstones>> + Send + use<> {
+        let (schema, now) = (&self.table.schema, self.now);
+        let memtables = self
+            .sources
+            .memtables
+            .iter()
+            .map(|view| (None, Sources::of_memtable(schema, view.clone())));
+        let segments = (self.sources.segments.iter())
+            .filter(|segment| segment.summary.tombstones > 0 || segment.summary.first_expiry <= now)
+            .map(|segment| {
+                (Some(segment.entry.id), Sources::of_segments(schema, Arc::new([segment.clone()])))
+            });
+        memtables.chain(segments).collect::<Vec<_>>().into_iter().flat_map(
+            move |(segment, source)| {
+                let mut walk = Walk::new(KeyRange::all(), false, Purpose::Rewrite);
+                std::iter::from_fn(move || next_tombstones(&mut walk, &source, now).transpose())
+                    .map(move |tombstones| {
+                        Ok(StoredTombstones { segment, tombstones: tombstones? })
+                    })
+            },
+        )
+    }
+}
+
+fn next_tombstones(
+    walk: &mut Walk,
+    source: &Sources,
+    now: ServerTime,
+) -> Result<Option<Vec<StoredTombstone>>> {
+    let Some(mut gathered) = walk.next_window(source)? else { return Ok(None) };
+    let covers = Covers::new(&gathered.spans, &gathered.range);
+    let mut found = Vec::new();
+    for piece in covers.pieces.iter().filter(|piece| gathered.range.contains(&piece.range.start)) {
+        let (kind, deletion) = (piece.level.kind(), piece.deletion);
+        let tombstone =
+            Tombstone { kind, cause: Some(deletion.cause), column: None, since: deletion.at };
+        found.push(StoredTombstone { range: piece.range.clone(), tombstone });
+    }
+    gathered.blocks.retain(|slice| {
+        let summary = &slice.block.info().summary;
+        summary.tombstones > 0 || summary.first_expiry <= now
+    });
+    gathered.for_each_row(|key, cells| {
+        reconcile(cells, covers.at(key), &source.schema);
+        let tombstones =
+            tally::tombstones_of(&source.schema, cells, source.schema.is_static_key(key), now);
+        found.extend(
+            tombstones.map(|tombstone| StoredTombstone { range: KeyRange::only(key), tombstone }),
+        );
+        Ok(())
+    })?;
+    found.sort_by(|left, right| left.range.start.cmp(&right.range.start));
+    Ok(Some(found))
+}

@@ -1,0 +1,265 @@
+//! The commit log, shared by all tables.
+//!
+//! A commit passes three marks: it is *appended* (in the log and its memtable, where later
+//! writers see it), *durable* (synced), and *visible* (in new snapshots). One sync makes
+//! everything appended before it durable, however many connections wait.
+
+mod record;
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+pub(crate) use record::{PREFIX_BYTES, Record};
+
+use crate::directory::{Directory, FileId, FileKind, HEADER_BYTES};
+use crate::error::{At, Error, Result};
+use crate::fs::WriteFile;
+use crate::time::{SeqNo, Timestamp};
+
+pub(crate) struct Log {
+    directory: Arc<Directory>,
+    tail: Mutex<Tail>,
+    /// Files that take no more records, oldest first.
+    sealed: Mutex<VecDeque<SealedFile>>,
+    appended: AtomicU64,
+    durable: AtomicU64,
+    visible: AtomicU64,
+    syncing: Mutex<()>,
+    waiters: Mutex<Vec<(SeqNo, Waker)>>,
+    has_waiters: Condvar,
+    stopped: OnceLock<Option<String>>,
+}
+
+struct Tail {
+    id: FileId,
+    path: PathBuf,
+    file: Arc<dyn WriteFile>,
+    len: usize,
+}
+
+struct SealedFile {
+    id: FileId,
+    last_seq: SeqNo,
+    len: usize,
+}
+
+impl Tail {
+    /// All commits through `last` must be durable: the new file's first record says so.
+    fn create(directory: &Directory, last: SeqNo) -> Result<Self> {
+        let id = directory.new_file_id();
+        let path = directory.path(FileKind::Log, id);
+        let file: Arc<dyn WriteFile> = directory.fs.create_log(&path).at(&path)?.into();
+        file.append(&FileKind::Log.header()).at(&path)?;
+        let mut tail = Self { id, path, file, len: HEADER_BYTES };
+        tail.mark_synced(last)?;
+        // Without this, a crash could lose the file's name and every commit in it.
+        directory.sync()?;
+        Ok(tail)
+    }
+
+    fn append(
+        &mut self,
+        record: &mut [u8],
+        seq: SeqNo,
+        synced: SeqNo,
+        timestamp: Timestamp,
+    ) -> Result<()> {
+        record::seal(record, self.len, seq, synced, timestamp);
+        self.file.append(record).at(&self.path)?;
+        self.len += record.len();
+        Ok(())
+    }
+
+    fn mark_synced(&mut self, last: SeqNo) -> Result<()> {
+        self.append(&mut [0; PREFIX_BYTES], last, last, Timestamp::MIN)?;
+        self.file.sync().at(&self.path)
+    }
+}
+
+impl Log {
+    /// Calls `apply` with each commit after `flushed`, then starts a new file.
+    pub fn recover(
+        directory: &Arc<Directory>,
+        flushed: SeqNo,
+        mut apply: impl FnMut(&Record) -> Result<()>,
+    ) -> Result<Self> {
+        let mut last = flushed;
+        let mut sealed = VecDeque::new();
+        for (_, id) in directory.list()?.into_iter().filter(|(kind, _)| *kind == FileKind::Log) {
+            let path = directory.path(FileKind::Log, id);
+            let bytes = directory.fs.open(&path).and_then(|file| file.read_all()).at(&path)?;
+            record::replay(&bytes, &path, &mut last, &mut apply)?;
+            // After a mere process crash, what was replayed may still be only in the OS's cache.
+            directory.fs.sync_file(&path).at(&path)?;
+            sealed.push_back(SealedFile { id, last_seq: last, len: bytes.len() });
+        }
+        Ok(Self {
+            directory: directory.clone(),
+            tail: Mutex::new(Tail::create(directory, last)?),
+            sealed: Mutex::new(sealed),
+            appended: last.0.into(),
+            durable: last.0.into(),
+            visible: last.0.into(),
+            syncing: Mutex::default(),
+            waiters: Mutex::default(),
+            has_waiters: Condvar::new(),
+            stopped: OnceLock::new(),
+        })
+    }
+
+    pub fn appended(&self) -> SeqNo {
+        SeqNo(self.appended.load(Ordering::Acquire))
+    }
+
+    pub fn durable(&self) -> SeqNo {
+        SeqNo(self.durable.load(Ordering::Acquire))
+    }
+
+    pub fn visible(&self) -> SeqNo {
+        SeqNo(self.visible.load(Ordering::Acquire))
+    }
+
+    pub fn make_visible(&self, seq: SeqNo) {
+        self.visible.fetch_max(seq.0, Ordering::AcqRel);
+    }
+
+    pub fn check_running(&self) -> Result<()> {
+        match self.stopped.get() {
+            None => Ok(()),
+            Some(None) => Err(Error::Closed),
+            Some(Some(reason)) => Err(Error::Stopped(reason.clone())),
+        }
+    }
+
+    /// Refuses all further writes, because of `error`.
+    pub fn stop(&self, error: Error) -> Error {
+        tracing::error!("writes are stopped: {error}");
+        let _ = self.stopped.set(Some(error.to_string()));
+        self.wake(SeqNo::MAX);
+        error
+    }
+
+    /// Appends a commit whose body follows [`PREFIX_BYTES`] spare bytes in `record`, and calls
+    /// `apply` with it before any later commit.
+    pub fn append(
+        &self,
+        record: &mut [u8],
+        timestamp: Timestamp,
+        apply: impl FnOnce(SeqNo, &[u8]) -> Result<()>,
+    ) -> Result<SeqNo> {
+        let mut tail = self.tail.lock();
+        self.check_running()?;
+        let seq = self.appended().next();
+        tail.append(record, seq, self.durable(), timestamp)?;
+        apply(seq, &record[PREFIX_BYTES..]).map_err(|error| self.stop(error))?;
+        self.appended.store(seq.0, Ordering::Release);
+        Ok(seq)
+    }
+
+    /// Returns once `seq` is durable and visible.
+    pub fn sync_through(&self, seq: SeqNo) -> Result<()> {
+        if self.durable() >= seq {
+            return Ok(());
+        }
+        let _one_at_a_time = self.syncing.lock();
+        if self.durable() >= seq {
+            return Ok(());
+        }
+        self.check_running()?;
+        let tail = self.tail.lock();
+        let (file, id, appended) = (tail.file.clone(), tail.id, self.appended());
+        drop(tail);
+        self.sync(&*file, id, appended)
+    }
+
+    /// The caller holds `syncing`. A sync that is retried after a failure can succeed without
+    /// having written anything, so the first failure is final.
+    fn sync(&self, file: &dyn WriteFile, id: FileId, appended: SeqNo) -> Result<()> {
+        if let Err(source) = file.sync() {
+            return Err(
+                self.stop(Error::Io { path: self.directory.path(FileKind::Log, id), source })
+            );
+        }
+        self.make_visible(appended);
+        self.durable.store(appended.0, Ordering::Release);
+        self.wake(appended);
+        Ok(())
+    }
+
+    fn wake(&self, through: SeqNo) {
+        let done: Vec<_> = self.waiters.lock().extract_if(.., |(seq, _)| *seq <= through).collect();
+        done.into_iter().for_each(|(_, waker)| waker.wake());
+    }
+
+    /// Like [`Self::sync_through`], but leaves the sync to whoever calls [`Self::serve_waiters`].
+    pub fn poll_durable(&self, seq: SeqNo, context: &Context) -> Poll<Result<()>> {
+        let mut waiters = self.waiters.lock();
+        if self.durable() >= seq {
+            return Poll::Ready(Ok(()));
+        }
+        self.check_running()?;
+        waiters.push((seq, context.waker().clone()));
+        self.has_waiters.notify_one();
+        Poll::Pending
+    }
+
+    /// Syncs once somebody waits, or else after `interval`, for commits that nobody waits for.
+    pub fn serve_waiters(&self, interval: Duration) -> Result<()> {
+        let mut waiters = self.waiters.lock();
+        self.check_running()?;
+        if waiters.is_empty() {
+            self.has_waiters.wait_for(&mut waiters, interval);
+        }
+        drop(waiters);
+        self.sync_through(self.appended())
+    }
+
+    /// Starts a new file if the current one holds commits and is at least `min_bytes` long.
+    pub fn roll(&self, min_bytes: usize) -> Result<()> {
+        if self.tail.lock().len < min_bytes.max(HEADER_BYTES + PREFIX_BYTES + 1) {
+            return Ok(());
+        }
+        // Do most of the syncing before commits are held up.
+        self.sync_through(self.appended())?;
+        let _one_at_a_time = self.syncing.lock();
+        let mut tail = self.tail.lock();
+        self.check_running()?;
+        let last_seq = self.appended();
+        self.sync(&*tail.file, tail.id, last_seq)?;
+        let Tail { id, len, .. } =
+            std::mem::replace(&mut *tail, Tail::create(&self.directory, last_seq)?);
+        self.sealed.lock().push_back(SealedFile { id, last_seq, len });
+        Ok(())
+    }
+
+    /// The last commit of the oldest sealed file, and the size of them all.
+    pub fn backlog(&self) -> Option<(SeqNo, usize)> {
+        let sealed = self.sealed.lock();
+        Some((sealed.front()?.last_seq, sealed.iter().map(|file| file.len).sum()))
+    }
+
+    /// Removes the files that hold nothing after `flushed`, which the manifest must have recorded.
+    pub fn trim(&self, flushed: SeqNo) {
+        while let Some(file) = self.sealed.lock().pop_front_if(|file| file.last_seq <= flushed) {
+            self.directory.discard(FileKind::Log, file.id);
+        }
+    }
+
+    /// Syncs, and records that it did: damage to the last commits is then not taken for a crash.
+    pub fn close(&self) -> Result<()> {
+        let _one_at_a_time = self.syncing.lock();
+        let mut tail = self.tail.lock();
+        self.check_running()?;
+        self.sync(&*tail.file, tail.id, self.appended())?;
+        let _ = self.stopped.set(None);
+        let _waiters = self.waiters.lock();
+        self.has_waiters.notify_all();
+        tail.mark_synced(self.appended())
+    }
+}

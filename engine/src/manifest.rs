@@ -1,0 +1,85 @@
+//! The manifest: the one file that says which others make up the database.
+//!
+//! ```text
+//! header | JSON | CRC-32 of the JSON: u32
+//! ```
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::directory::{Directory, FileKind, HEADER_BYTES};
+use crate::error::{At, Error, Result};
+use crate::history::HistoryEntry;
+use crate::schema::{Schema, TableId, TableName, TableOptions};
+use crate::segment::SegmentEntry;
+use crate::time::{SeqNo, Timestamp};
+
+const NAME: &str = "MANIFEST";
+const DRAFT_NAME: &str = "MANIFEST.new";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    /// Every commit through this one is in segments.
+    pub flushed: SeqNo,
+    pub last_timestamp: Timestamp,
+    pub next_file_id: u64,
+    pub next_table_id: u64,
+    pub keyspaces: BTreeSet<String>,
+    pub tables: Vec<TableEntry>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TableEntry {
+    pub id: TableId,
+    pub name: TableName,
+    pub schema: Arc<Schema>,
+    pub options: Arc<TableOptions>,
+    /// Replaying this table's commits up to here could bring back what was purged since.
+    pub flushed: SeqNo,
+    pub segments: Vec<SegmentEntry>,
+    pub history: Vec<HistoryEntry>,
+}
+
+impl Manifest {
+    pub fn read(directory: &Directory) -> Result<Option<Self>> {
+        let path = directory.root.join(NAME);
+        let bytes = match directory.fs.open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                // The manifest is written before any other file.
+                let is_new = directory.list()?.is_empty();
+                return is_new
+                    .then_some(None)
+                    .ok_or_else(|| Error::corrupt(&path, "it is missing"));
+            }
+            file => file.and_then(|file| file.read_all()).at(&path)?,
+        };
+        FileKind::Manifest.check_header(&bytes, &path)?;
+        let checked = bytes[HEADER_BYTES..]
+            .split_last_chunk()
+            .filter(|(json, checksum)| crc32fast::hash(json) == u32::from_le_bytes(**checksum));
+        let (json, _) = checked.ok_or_else(|| Error::corrupt(&path, "its checksum is wrong"))?;
+        serde_json::from_slice(json).map_err(|error| Error::corrupt(&path, error))
+    }
+
+    /// Changes nothing that an open would see.
+    pub fn write_draft(&self, directory: &Directory) -> Result<()> {
+        let json = serde_json::to_vec(self).expect("the manifest is plain data");
+        let checksum = crc32fast::hash(&json).to_le_bytes();
+        let path = directory.root.join(DRAFT_NAME);
+        let file = directory.fs.create(&path).at(&path)?;
+        file.append(&[&FileKind::Manifest.header(), &json, &checksum[..]].concat()).at(&path)?;
+        file.sync().at(&path)?;
+        // The names of the files that it lists must be durable before it is.
+        directory.sync()
+    }
+
+    /// The atomic switch. If this fails, either manifest may be the one that survives.
+    pub fn publish_draft(directory: &Directory) -> Result<()> {
+        let path = directory.root.join(NAME);
+        directory.fs.rename(&directory.root.join(DRAFT_NAME), &path).at(&path)?;
+        directory.sync()
+    }
+}

@@ -1,0 +1,67 @@
+use std::sync::Arc;
+
+use crate::fs::{Fs, OsFs};
+use crate::time::{Clock, SystemClock};
+
+#[derive(Clone)]
+pub struct Options {
+    pub fs: Arc<dyn Fs>,
+    pub clock: Arc<dyn Clock>,
+    /// Shared out among the cache, memtables, sorting and queries.
+    pub memory_limit_bytes: usize,
+    /// A memtable is flushed at this size, or sooner if memory is short.
+    pub memtable_bytes: usize,
+    /// Entries in a block, from 1 to 32,768.
+    pub block_rows: usize,
+    /// Without background threads, flushes and compactions happen only when called for.
+    pub background: bool,
+    /// Runs work that may wait long, so that an async caller can move off its thread first.
+    pub run_blocking: fn(&mut dyn FnMut()),
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            fs: Arc::new(OsFs),
+            clock: Arc::new(SystemClock),
+            memory_limit_bytes: 4 << 30,
+            memtable_bytes: 64 << 20,
+            block_rows: 4096,
+            background: true,
+            run_blocking: |work| work(),
+        }
+    }
+}
+
+impl Options {
+    /// The part of the memory limit that the engine leaves to queries.
+    pub fn query_memory_bytes(&self) -> usize {
+        self.memory_limit_bytes / 4
+    }
+}
+
+/// The engine's part of the memory limit.
+pub(crate) struct Budget {
+    pub cache_bytes: usize,
+    /// Writers wait while all memtables together hold more.
+    pub all_memtables_bytes: usize,
+    pub memtable_bytes: usize,
+    /// What one load sorts at a time. Its buffers may take twice that while they grow.
+    pub sort_bytes: usize,
+    /// A smaller load goes through the log.
+    pub logged_load_bytes: usize,
+}
+
+impl Budget {
+    pub fn new(options: &Options) -> Self {
+        let limit = options.memory_limit_bytes;
+        let memtable_bytes = options.memtable_bytes.min(limit / 32);
+        Self {
+            cache_bytes: limit / 2,
+            all_memtables_bytes: limit / 8,
+            memtable_bytes,
+            sort_bytes: limit / 16,
+            logged_load_bytes: memtable_bytes / 64,
+        }
+    }
+}

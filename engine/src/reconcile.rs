@@ -1,0 +1,91 @@
+//! The one rule for which version wins. Reads, flushes and compactions all call it.
+//!
+//! ```text
+//! versions of one row              what is kept       what is hidden
+//!   range over it   deleted @ 2
+//!   row             deleted @ 1                       covered by the range
+//!   a = 'x' @ 1                                       overwritten: gone for good
+//!   a = 'y' @ 3                      a = 'y' @ 3
+//!   b = 'z' @ 3                                       hidden by the NULL
+//!   b = NULL @ 3                     b = NULL @ 3     (a delete wins a tie)
+//! ```
+
+use crate::cell::{Cause, Cell, Cells, Deletion};
+use crate::schema::{ColumnId, Schema};
+use crate::time::ServerTime;
+
+/// Reduces all versions of a row's cells to the winners that `cover` leaves, sorted by slot.
+#[inline]
+pub(crate) fn reconcile(cells: &mut Cells, cover: Option<Deletion>, schema: &Schema) {
+    reconcile_with_history(cells, cover, schema, |_, _| {});
+}
+
+/// Also hands to `hide` what undoing a delete would need, with the time from which its grace
+/// runs: the best value of each slot that a delete or NULL hid, and the tombstones that lost.
+pub(crate) fn reconcile_with_history<'a>(
+    cells: &mut Cells<'a>,
+    cover: Option<Deletion>,
+    schema: &Schema,
+    mut hide: impl FnMut(&Cell<'a>, ServerTime),
+) {
+    if !cells.is_sorted_by(|left, right| left.cmp_slot(right).is_lt()) {
+        cells.sort_by(|left, right| {
+            left.cmp_slot(right).then_with(|| right.cmp_precedence(left, schema))
+        });
+    }
+    let mut row_cover = cover;
+    let mut collection_cover: Option<(ColumnId, Deletion)> = None;
+    let (mut kept, mut next) = (0, 0);
+    let slice = cells.as_mut_slice();
+    while let Some(&winner) = slice.get(next) {
+        let rivals = slice[next + 1..].iter().take_while(|cell| cell.cmp_slot(&winner).is_eq());
+        let versions = &slice[next..=next + rivals.count()];
+        next += versions.len();
+
+        let enclosing = match collection_cover {
+            Some((column, deletion)) if column == winner.column => Some(deletion),
+            _ => row_cover,
+        };
+        let covered_by = enclosing.filter(|deletion| winner.timestamp <= deletion.timestamp);
+        if versions.len() > 1 || covered_by.is_some() {
+            hide_losers(versions, covered_by, &mut hide);
+        }
+        if covered_by.is_some() {
+            continue;
+        }
+        match winner.deletion() {
+            Some(deletion) if winner.column == ColumnId::ROW => row_cover = Some(deletion),
+            Some(deletion) if winner.path.is_empty() => {
+                collection_cover = Some((winner.column, deletion));
+            }
+            _ => {}
+        }
+        slice[kept] = winner;
+        kept += 1;
+    }
+    cells.truncate(kept);
+}
+
+/// `versions` are of one slot, best first.
+fn hide_losers<'a>(
+    versions: &[Cell<'a>],
+    covered_by: Option<Deletion>,
+    hide: &mut impl FnMut(&Cell<'a>, ServerTime),
+) {
+    let mut hider = covered_by;
+    let mut overwritten = false;
+    for (rank, cell) in versions.iter().enumerate() {
+        let Some(deletion) = cell.deletion() else {
+            if let Some(hider) = hider.filter(|hider| hider.cause != Cause::Overwrite) {
+                hide(cell, hider.at);
+            }
+            // Whatever lies below a value was overwritten, which nothing undoes.
+            return;
+        };
+        if (rank > 0 || covered_by.is_some()) && !overwritten {
+            hide(cell, deletion.at);
+        }
+        overwritten |= deletion.cause == Cause::Overwrite;
+        hider = Some(deletion);
+    }
+}

@@ -1,0 +1,241 @@
+//! The live rows of a merged window, as Arrow arrays.
+
+use arrow::array::{Array, ArrayRef};
+use arrow::compute::interleave;
+use smallvec::SmallVec;
+
+use super::Output;
+use super::window::{Run, Window, WindowRef, widen};
+use crate::arrays::ArrayBuilder;
+use crate::cell::{self, Cell, Cells, Life};
+use crate::error::Result;
+use crate::row;
+use crate::schema::{Role, Schema};
+use crate::segment::Block;
+use crate::snapshot::Snapshot;
+use crate::time::ServerTime;
+use crate::types::Datum;
+
+impl Output {
+    /// Whether blocks hold this as an array. Anything else is built row by row.
+    fn is_stored(self, schema: &Schema) -> bool {
+        matches!(self, Self::Value(index) if schema.columns[index].role != Role::Static)
+    }
+}
+
+/// Builds arrays for some outputs from rows of cells.
+struct RowBuilder<'a> {
+    schema: &'a Schema,
+    now: ServerTime,
+    builders: SmallVec<[(Output, ArrayBuilder); 2]>,
+}
+
+impl<'a> RowBuilder<'a> {
+    fn new(snapshot: &'a Snapshot, outputs: impl Iterator<Item = Output>) -> Self {
+        let schema = snapshot.schema();
+        let builders =
+            outputs.map(|output| (output, ArrayBuilder::new(output.column_type(schema))));
+        Self { schema, now: snapshot.now, builders: builders.collect() }
+    }
+
+    fn push(&mut self, key: &[u8], row: &[Cell], static_row: &[Cell]) -> Result<()> {
+        for (output, builder) in &mut self.builders {
+            let column = &self.schema.columns[output.column()];
+            let cells = cell::cells_of(
+                if column.role == Role::Static { static_row } else { row },
+                column.id,
+            );
+            let mut live = cells.iter().filter(|cell| cell.is_live(self.now));
+            match (*output, column.role) {
+                (Output::Value(_), Role::Key(position)) => {
+                    builder.push_key_part(self.schema, key, position)?
+                }
+                (Output::Value(_), _) => builder.push_cells(live)?,
+                (Output::WriteTime(_), _) => {
+                    builder.push_value(live.next().map(|cell| Datum::Word(cell.timestamp.0)))
+                }
+                (Output::Ttl(_), _) => {
+                    builder.push_value(match live.next().map(|cell| cell.life) {
+                        Some(Life::Expiring { expires_at, .. }) => {
+                            Some(Datum::Word(self.now.seconds_until(expires_at)))
+                        }
+                        _ => None,
+                    })
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> impl Iterator<Item = Result<ArrayRef>> {
+        self.builders.into_iter().map(|(_, builder)| builder.finish())
+    }
+}
+
+impl WindowRef {
+    /// The window must have live rows.
+    pub fn columns(
+        &self,
+        blocks: &[Block],
+        snapshot: &Snapshot,
+        outputs: &[Output],
+    ) -> Result<Vec<ArrayRef>> {
+        let schema = snapshot.schema();
+        let stored = || outputs.iter().copied().filter(|output| output.is_stored(schema));
+        let arrays = match self {
+            Self::Own(window) => window.stored_columns(blocks, snapshot, stored())?,
+            Self::Cached(cached) => {
+                let mut known = self.arrays.lock();
+                let find = |known: &[(usize, ArrayRef)], output: Output| {
+                    known
+                        .iter()
+                        .find(|(index, _)| *index == output.column())
+                        .map(|(_, array)| array.clone())
+                };
+                let missing: Vec<Output> =
+                    stored().filter(|output| find(&known, *output).is_none()).collect();
+                if !missing.is_empty() {
+                    let built = self.stored_columns(blocks, snapshot, missing.iter().copied())?;
+                    known.extend(missing.iter().map(|output| output.column()).zip(built));
+                }
+                let arrays = stored().filter_map(|output| find(&known, output)).collect();
+                drop(known);
+                if !missing.is_empty() {
+                    cached.store(snapshot);
+                }
+                arrays
+            }
+        };
+        if arrays.len() == outputs.len() {
+            return Ok(arrays);
+        }
+        let mut builder = RowBuilder::new(
+            snapshot,
+            outputs.iter().copied().filter(|output| !output.is_stored(schema)),
+        );
+        self.push_every_row(blocks, snapshot, &mut builder)?;
+        let (mut stored, mut derived) = (arrays.into_iter().map(Ok), builder.finish());
+        outputs
+            .iter()
+            .filter_map(
+                |output| if output.is_stored(schema) { stored.next() } else { derived.next() },
+            )
+            .collect()
+    }
+}
+
+impl Window {
+    fn stored_columns(
+        &self,
+        blocks: &[Block],
+        snapshot: &Snapshot,
+        outputs: impl Iterator<Item = Output> + Clone,
+    ) -> Result<Vec<ArrayRef>> {
+        let mut live_runs = self.runs.iter().filter(|run| run.live_rows() > 0);
+        if let (Some(Run::Stored { block, rows, .. }), None) = (live_runs.next(), live_runs.next())
+        {
+            let slice = |array: &ArrayRef| match rows.len() == array.len() {
+                true => array.clone(),
+                false => array.slice(rows.start.into(), rows.len()),
+            };
+            return outputs
+                .map(|output| blocks[usize::from(*block)].array(output.column()).map(slice))
+                .collect();
+        }
+        if outputs.clone().next().is_none() {
+            return Ok(Vec::new());
+        }
+
+        let mut builder = RowBuilder::new(snapshot, outputs.clone());
+        let (mut merged_rows, mut cells) = (0, Cells::new());
+        for run in &self.runs {
+            if let Run::Merged { index, is_output: true, .. } = run {
+                cells.clear();
+                row::decode(self.merged_rows.get(*index as usize), &mut cells)?;
+                builder.push(self.merged_keys.get(*index as usize), &cells, &[])?;
+                merged_rows += 1;
+            }
+        }
+        if merged_rows == self.live_rows {
+            return builder.finish().collect();
+        }
+
+        // Source 0 is the merged rows; the others are the blocks that give any.
+        let mut givers = SmallVec::<[u16; 4]>::new();
+        let mut picks = Vec::with_capacity(self.live_rows);
+        let mut next_merged = 0..;
+        for run in self.runs.iter().filter(|run| run.live_rows() > 0) {
+            if let Run::Stored { block, rows, .. } = run {
+                let source =
+                    1 + givers.iter().position(|giver| giver == block).unwrap_or_else(|| {
+                        givers.push(*block);
+                        givers.len() - 1
+                    });
+                picks.extend(widen(rows).map(|row| (source, row)));
+            } else {
+                picks.extend(next_merged.next().map(|row| (0, row)));
+            }
+        }
+        let assemble = |(output, merged): (Output, Result<ArrayRef>)| {
+            let merged = merged?;
+            let mut sources: SmallVec<[&dyn Array; 4]> = smallvec::smallvec![merged.as_ref()];
+            for giver in &givers {
+                sources.push(blocks[usize::from(*giver)].array(output.column())?.as_ref());
+            }
+            Ok(interleave(&sources, &picks)?)
+        };
+        outputs.zip(builder.finish()).map(assemble).collect()
+    }
+
+    fn push_every_row(
+        &self,
+        blocks: &[Block],
+        snapshot: &Snapshot,
+        builder: &mut RowBuilder,
+    ) -> Result<()> {
+        let schema = snapshot.schema();
+        let is_static =
+            |(output, _): &(Output, _)| schema.columns[output.column()].role == Role::Static;
+        let needs_cells = !builder.builders.iter().all(is_static);
+
+        // The first partition's static row may lie before the window.
+        let mut earlier_static_row = Vec::new();
+        let first_partition = schema.partition_of(self.live_key(blocks, 0)?);
+        let mut static_row = (first_partition, Cells::new());
+        if builder.builders.iter().any(is_static) && !self.range.contains(first_partition) {
+            snapshot.sources.with_row(first_partition, |cells, _| {
+                row::encode(cells, &mut earlier_static_row)
+            })?;
+            row::decode(&earlier_static_row, &mut static_row.1)?;
+        }
+
+        for run in &self.runs {
+            if let Run::Merged { index, is_static: true, .. } = run {
+                static_row = (self.merged_keys.get(*index as usize), self.merged_cells(*index)?);
+            }
+            for row in 0..run.live_rows() {
+                let mut cells = Cells::new();
+                match run {
+                    Run::Stored { block, rows, .. } if needs_cells => {
+                        let block = &blocks[usize::from(*block)];
+                        block.read_cells(
+                            block.marks()?.entry_of(usize::from(rows.start) + row),
+                            &mut cells,
+                        )?;
+                    }
+                    Run::Merged { index, .. } if needs_cells => {
+                        cells = self.merged_cells(*index)?
+                    }
+                    _ => {}
+                }
+                let key = self.key_of(blocks, run, row)?;
+                builder.push(
+                    key,
+                    &cells,
+                    if key.starts_with(static_row.0) { &static_row.1 } else { &[] },
+                )?;
+            }
+        }
+        Ok(())
+    }
+}

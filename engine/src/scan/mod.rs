@@ -1,0 +1,485 @@
+//! The one scan behind every read. It walks key ranges window by window, returns the live rows
+//! of each as Arrow arrays, and counts the tombstones that it passes.
+
+mod columns;
+mod count;
+mod hints;
+mod memo;
+mod ranges;
+mod window;
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, UInt32Array};
+use arrow::compute::{FilterBuilder, take};
+use arrow::error::ArrowError;
+
+pub(crate) use hints::{Hint, Hints};
+
+use self::memo::CachedWindow;
+use self::ranges::{Part, Parts};
+use self::window::{Blocks, Window, WindowRef};
+use crate::error::Result;
+use crate::key::{self, KeyRange};
+use crate::schema::{ColumnSet, Role, Schema};
+use crate::snapshot::Snapshot;
+use crate::sources::{Gathered, Purpose, WINDOW_KEYS_MAX, Walk};
+use crate::span::Span;
+use crate::tally::Tally;
+use crate::types::{ColumnType, ScalarType};
+
+/// How many dead entries are worth a new hint, and how many are worth extending one.
+const NEW_HINT_ENTRIES_MIN: usize = 64;
+const LONGER_HINT_ENTRIES_MIN: usize = 4;
+
+/// A column of a scan's result. The number is an index into [`Schema::columns`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Output {
+    Value(usize),
+    WriteTime(usize),
+    /// The seconds left.
+    Ttl(usize),
+}
+
+impl Output {
+    pub fn column(self) -> usize {
+        let (Self::Value(index) | Self::WriteTime(index) | Self::Ttl(index)) = self;
+        index
+    }
+
+    pub fn column_type(self, schema: &Schema) -> ColumnType {
+        match self {
+            Self::Value(index) => schema.columns[index].column_type,
+            Self::WriteTime(_) => ColumnType::Scalar(ScalarType::BigInt),
+            Self::Ttl(_) => ColumnType::Scalar(ScalarType::Int),
+        }
+    }
+}
+
+/// A predicate on live rows. It runs inside the scan, so that a limit knows which row is its last.
+pub trait Filter: Send + Sync {
+    fn inputs(&self) -> &[Output];
+    fn select(&self, inputs: Batch) -> Result<BooleanArray, ArrowError>;
+
+    /// False if no row can pass, given the least and greatest stored word of some columns.
+    fn may_select(&self, _bounds: &dyn Fn(usize) -> Option<(i64, i64)>) -> bool {
+        true
+    }
+}
+
+/// What a scan reads, apart from where.
+pub struct Projection {
+    outputs: Vec<Output>,
+    filter: Option<Box<dyn Filter>>,
+    /// Tombstones of cells count only in these.
+    columns_read: ColumnSet,
+    reads_statics: bool,
+    has_statics: bool,
+}
+
+impl Projection {
+    pub fn new(
+        schema: &Schema,
+        outputs: Vec<Output>,
+        filter: Option<Box<dyn Filter>>,
+    ) -> Arc<Self> {
+        let read = outputs.iter().chain(filter.iter().flat_map(|filter| filter.inputs()));
+        let read: Vec<_> = read.map(|output| &schema.columns[output.column()]).collect();
+        Arc::new(Self {
+            columns_read: read
+                .iter()
+                .filter(|column| !column.is_key())
+                .map(|column| column.id)
+                .collect(),
+            reads_statics: read.iter().any(|column| column.role == Role::Static),
+            has_statics: schema.has_statics(),
+            outputs,
+            filter,
+        })
+    }
+}
+
+/// Some rows. Without rows there may be no columns either.
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub columns: Vec<ArrayRef>,
+    pub rows: usize,
+}
+
+pub struct Scan {
+    snapshot: Snapshot,
+    projection: Arc<Projection>,
+    /// Those not yet begun, with the next one last.
+    parts: Parts,
+    current: Option<(Part, Walk)>,
+    reversed: bool,
+    rows_wanted: Option<usize>,
+    windows_read: u32,
+    tally: Tally,
+    live_rows: u64,
+    dead_stretch: Option<DeadStretch>,
+}
+
+/// The dead keys crossed since the last live row.
+struct DeadStretch {
+    range: KeyRange,
+    core: Option<KeyRange>,
+    tally: Tally,
+    entries_read: usize,
+    hints_used: usize,
+}
+
+impl Scan {
+    /// `ranges` are sorted and disjoint. Each holds whole partitions, or lies within the rows of one.
+    pub fn new(
+        snapshot: Snapshot,
+        projection: Arc<Projection>,
+        ranges: impl IntoIterator<Item = KeyRange>,
+    ) -> Self {
+        let parts = ranges::parts(ranges, snapshot.schema(), projection.reads_statics);
+        Self::of_parts(snapshot, projection, parts)
+    }
+
+    /// The same as up to `count` scans in key order, whose rows and tallies add up to the one's.
+    pub fn split(
+        snapshot: &Snapshot,
+        projection: &Arc<Projection>,
+        ranges: Vec<KeyRange>,
+        count: usize,
+    ) -> Vec<Self> {
+        let parts = ranges::parts(ranges, snapshot.schema(), projection.reads_statics);
+        let splits = ranges::split(parts, &snapshot.sources, count);
+        splits
+            .into_iter()
+            .map(|parts| Self::of_parts(snapshot.clone(), projection.clone(), parts))
+            .collect()
+    }
+
+    fn of_parts(snapshot: Snapshot, projection: Arc<Projection>, mut parts: Parts) -> Self {
+        parts.reverse();
+        Self {
+            snapshot,
+            projection,
+            parts,
+            current: None,
+            reversed: false,
+            rows_wanted: None,
+            windows_read: 0,
+            tally: Tally::default(),
+            live_rows: 0,
+            dead_stretch: None,
+        }
+    }
+
+    /// Sets the direction, and the number of rows after which both reading and counting stop.
+    pub fn ordered(mut self, reversed: bool, limit: Option<usize>) -> Self {
+        if reversed {
+            self.parts.reverse();
+        }
+        (self.reversed, self.rows_wanted) = (reversed, limit);
+        self
+    }
+
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    /// The tombstones passed so far.
+    pub fn tally(&self) -> &Tally {
+        &self.tally
+    }
+
+    /// The live rows passed so far, whether or not the filter took them.
+    pub fn live_rows(&self) -> u64 {
+        self.live_rows
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.rows_wanted == Some(0) || self.current.is_none() && self.parts.is_empty()
+    }
+
+    /// Does a bounded amount of work. The batch is often empty, which gives the caller the chance
+    /// to check limits and cancel in a scan that meets only tombstones.
+    pub fn next_batch(&mut self) -> Result<Option<Batch>> {
+        if self.is_finished() {
+            return Ok(None);
+        }
+        let (part, mut walk) = match self.current.take() {
+            Some(current) => current,
+            None => self.begin_part()?,
+        };
+        let batch = self.step(&part, &mut walk)?;
+        if self.rows_wanted == Some(0) {
+            return Ok(Some(batch));
+        }
+        if walk.remaining.is_empty() {
+            self.leave_hint();
+            if self.reversed {
+                self.count_pieces_across(&part.range.start, part.previous_end.as_ref())?;
+            }
+        } else {
+            self.current = Some((part, walk));
+        }
+        Ok(Some(batch))
+    }
+
+    /// Reads to the end and returns the number of rows.
+    pub(crate) fn count_rows(mut self) -> Result<u64> {
+        let mut rows = 0;
+        while let Some(batch) = self.next_batch()? {
+            rows += batch.rows as u64;
+        }
+        Ok(rows)
+    }
+
+    fn begin_part(&mut self) -> Result<(Part, Walk)> {
+        let part = self.parts.pop().expect("an unfinished scan has a part");
+        if !self.reversed {
+            self.count_pieces_across(&part.range.start, part.previous_end.as_ref())?;
+        }
+        let walk = Walk::new(part.range.clone(), self.reversed, Purpose::Read);
+        Ok((part, walk))
+    }
+
+    fn count_pieces_across(
+        &mut self,
+        bound: &key::Key,
+        counted_until: Option<&key::Key>,
+    ) -> Result<()> {
+        if self.snapshot.sources.has_spans() {
+            self.tally.extend(
+                &count::pieces_across(&self.snapshot.sources, bound, counted_until)?,
+                self.reversed,
+            );
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, part: &Part, walk: &mut Walk) -> Result<Batch> {
+        if let Some(key) = part.only_key(self.snapshot.schema()) {
+            walk.pass(&part.range);
+            let gathered = self.snapshot.sources.gather_key(key)?;
+            let window = WindowRef::Own(Box::new(self.merge(&gathered, part)?));
+            let blocks: Blocks = gathered.blocks.into_iter().map(|slice| slice.block).collect();
+            return self.read(&window, &blocks);
+        }
+
+        let mut range = walk.remaining.clone();
+        while let Some(hint) =
+            self.snapshot.first_hint(&range, self.reversed, &self.projection.columns_read)
+        {
+            let is_reached = if self.reversed {
+                range.end <= hint.range.end
+            } else {
+                hint.range.start <= range.start
+            };
+            if !is_reached {
+                match self.reversed {
+                    false => range.end.clone_from(&hint.core.start),
+                    true => range.start.clone_from(&hint.core.end),
+                }
+                break;
+            }
+            self.pass_dead(&hint.range.intersection(&range), Some(&hint.core), &hint.tally)
+                .hints_used += 1;
+            walk.pass(&hint.range);
+            range.clone_from(&walk.remaining);
+            if range.is_empty() {
+                return Ok(Batch::default());
+            }
+        }
+
+        let (window, blocks, gathered) = self.next_window(part, walk, range)?;
+        walk.pass(&window.range);
+        if window.live_rows > 0 || window.has_live_static {
+            self.leave_hint();
+            return self.read(&window, &blocks);
+        }
+        let (core, entries) = match &gathered {
+            Some(gathered) => {
+                (window::extent_of(gathered)?, gathered.entry_count() + gathered.spans.len())
+            }
+            None => (Some(window.range.clone()), window.runs.len()),
+        };
+        let tally = window.tally(&blocks, self.snapshot.schema(), &self.projection.columns_read)?;
+        self.pass_dead(&window.range, core.as_ref(), &tally).entries_read += entries;
+        Ok(Batch::default())
+    }
+
+    /// Merges the window at the start of `range`, or finds it in the cache and gathers nothing.
+    fn next_window(
+        &mut self,
+        part: &Part,
+        walk: &mut Walk,
+        mut range: KeyRange,
+    ) -> Result<(WindowRef, Blocks, Option<Gathered>)> {
+        let sources = &self.snapshot.sources;
+        let blocks = walk.bound(sources, &mut range);
+        // Start small when few rows are wanted, and grow while they fail to turn up.
+        let growth = 1 << self.windows_read.saturating_sub(1).min(12);
+        let limit = self
+            .rows_wanted
+            .map_or(usize::MAX, |rows| rows.saturating_mul(growth))
+            .min(WINDOW_KEYS_MAX);
+        self.windows_read += 1;
+
+        // What a static row shows depends on keys outside the window.
+        let may_share =
+            limit == WINDOW_KEYS_MAX && !self.projection.has_statics && sources.proposed.is_none();
+        if may_share && let Some(cached) = CachedWindow::find(&self.snapshot, &range, self.reversed)
+        {
+            let blocks = cached.window.open_blocks(sources);
+            return Ok((WindowRef::Cached(cached), blocks, None));
+        }
+        let gathered = walk.gather(sources, range.clone(), &blocks, limit)?;
+        let window = self.merge(&gathered, part)?;
+        let blocks = gathered.blocks.iter().map(|slice| slice.block.clone()).collect();
+        // Where both ends are the query's own, no other query is likely to ask for the same.
+        let window =
+            if may_share && window.range != part.range && CachedWindow::is_worth_keeping(&window) {
+                WindowRef::Cached(CachedWindow::new(&self.snapshot, range, self.reversed, window))
+            } else {
+                WindowRef::Own(Box::new(window))
+            };
+        Ok((window, blocks, Some(gathered)))
+    }
+
+    fn merge(&self, gathered: &Gathered, part: &Part) -> Result<Window> {
+        let snapshot = &self.snapshot;
+        let mut window =
+            Window::merge(gathered, snapshot.schema(), self.projection.has_statics, snapshot.now)?;
+        if window.has_live_static {
+            let blocks: Blocks = gathered.blocks.iter().map(|slice| slice.block.clone()).collect();
+            window.settle_static_rows(&blocks, !part.is_static_only, |rest| {
+                Ok(snapshot.keys_in(rest).ordered(false, Some(1)).count_rows()? > 0)
+            })?;
+        }
+        Ok(window)
+    }
+
+    /// Returns the rows of a window that pass the filter and the limit, and counts up to the last.
+    fn read(&mut self, window: &WindowRef, blocks: &Blocks) -> Result<Batch> {
+        let Projection { outputs, columns_read, .. } = &*self.projection;
+        let selection = self.select(window, blocks)?;
+        let selected = selection.as_ref().map_or(window.live_rows, BooleanArray::true_count);
+        let rows = self.rows_wanted.map_or(selected, |wanted| wanted.min(selected));
+        self.rows_wanted = self.rows_wanted.map(|wanted| wanted - rows);
+
+        let mut columns =
+            if rows > 0 { window.columns(blocks, &self.snapshot, outputs)? } else { Vec::new() };
+        if let Some(selection) =
+            selection.as_ref().filter(|_| selected < window.live_rows && !columns.is_empty())
+        {
+            let builder = FilterBuilder::new(selection);
+            let predicate = if columns.len() > 1 { builder.optimize() } else { builder }.build();
+            columns =
+                columns.iter().map(|column| predicate.filter(column)).collect::<Result<_, _>>()?;
+        }
+        if self.reversed && selected > 1 {
+            let backwards: UInt32Array = (0..selected as u32).rev().take(rows).collect();
+            columns = columns
+                .iter()
+                .map(|column| take(column, &backwards, None))
+                .collect::<Result<_, _>>()?;
+        } else if rows < selected {
+            columns.iter_mut().for_each(|column| *column = column.slice(0, rows));
+        }
+
+        let schema = self.snapshot.schema();
+        if self.rows_wanted != Some(0) {
+            self.live_rows += window.live_rows as u64;
+            self.tally.extend(&window.tally(blocks, schema, columns_read)?, self.reversed);
+            return Ok(Batch { columns, rows });
+        }
+        let nth_selected = if self.reversed { selected - rows } else { rows - 1 };
+        let last_row =
+            selection.and_then(|selection| selection.values().set_indices().nth(nth_selected));
+        let last_row = last_row.unwrap_or(nth_selected);
+        let (last_key, mut passed) = (window.live_key(blocks, last_row)?, window.range.clone());
+        match self.reversed {
+            false => passed.end = key::after(last_key),
+            true => passed.start = last_key.into(),
+        }
+        self.live_rows +=
+            if self.reversed { window.live_rows - last_row } else { last_row + 1 } as u64;
+        self.tally
+            .extend(&window.tally_within(blocks, schema, columns_read, &passed)?, self.reversed);
+        if self.reversed {
+            self.count_pieces_across(&passed.start, None)?;
+        }
+        Ok(Batch { columns, rows })
+    }
+
+    /// Which live rows the filter takes, without nulls; nothing if there is no filter.
+    fn select(&self, window: &WindowRef, blocks: &Blocks) -> Result<Option<BooleanArray>> {
+        let Some(filter) = self.projection.filter.as_ref().filter(|_| window.live_rows > 0) else {
+            return Ok(None);
+        };
+        // Bounds speak only for a block that nothing else overlaps.
+        if window
+            .whole_block(blocks)
+            .is_some_and(|block| !filter.may_select(&|column| block.bounds(column)))
+        {
+            return Ok(Some(BooleanArray::from(arrow::buffer::BooleanBuffer::new_unset(
+                window.live_rows,
+            ))));
+        }
+        let columns = window.columns(blocks, &self.snapshot, filter.inputs())?;
+        let (values, nulls) =
+            filter.select(Batch { columns, rows: window.live_rows })?.into_parts();
+        Ok(Some(nulls.map_or_else(|| values.clone(), |nulls| &values & nulls.inner()).into()))
+    }
+
+    fn pass_dead(
+        &mut self,
+        range: &KeyRange,
+        core: Option<&KeyRange>,
+        tally: &Tally,
+    ) -> &mut DeadStretch {
+        self.tally.extend(tally, self.reversed);
+        let stretch = self.dead_stretch.get_or_insert_with(|| DeadStretch {
+            range: range.clone(),
+            core: None,
+            tally: Tally::default(),
+            entries_read: 0,
+            hints_used: 0,
+        });
+        stretch.range.widen_to(range);
+        if let Some(core) = core {
+            stretch.core.get_or_insert_with(|| core.clone()).widen_to(core);
+        }
+        stretch.tally.extend(tally, self.reversed);
+        stretch
+    }
+
+    fn leave_hint(&mut self) {
+        let Some(DeadStretch { range, core: Some(core), tally, entries_read, hints_used }) =
+            self.dead_stretch.take()
+        else {
+            return;
+        };
+        let is_worthwhile = match hints_used {
+            0 => entries_read >= NEW_HINT_ENTRIES_MIN.min(self.snapshot.table.block_rows),
+            1 => entries_read >= LONGER_HINT_ENTRIES_MIN,
+            _ => true,
+        };
+        if is_worthwhile {
+            let hint = Hint { range, core, tally, seq: self.snapshot.seq, time: self.snapshot.now };
+            self.snapshot.leave_hint(hint, &self.projection.columns_read);
+        }
+    }
+}
+
+impl Drop for Scan {
+    /// A scan that was aborted among tombstones still spares the next one the way there.
+    fn drop(&mut self) {
+        self.leave_hint();
+    }
+}
+
+/// The tally of a stretch that holds this piece alone.
+pub(crate) fn tally_of(piece: &Span, schema: &Schema) -> Tally {
+    let mut tally = Tally::default();
+    count::count_piece(&mut tally, piece, schema);
+    tally
+}

@@ -1,0 +1,372 @@
+//! Reads one block. Each chunk is decoded when first asked for.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{ArrayRef, new_null_array};
+
+use super::marks::{self, Marks};
+use super::{BlockInfo, Segment, encoding, filter};
+use crate::arrays::{ArrayBuilder, Values};
+use crate::byte_list::ByteList;
+use crate::cache::CacheKey;
+use crate::cell::{Cell, Cells, Life};
+use crate::codec::Reader;
+use crate::error::{At, Result};
+use crate::key::KeyRange;
+use crate::row::Base;
+use crate::schema::{ColumnId, Role};
+use crate::tally::TallyMemo;
+use crate::time::{ServerTime, Timestamp};
+use crate::types::{ColumnType, Datum, ScalarType};
+
+#[derive(Clone)]
+pub(crate) struct Block {
+    segment: Arc<Segment>,
+    pub index: usize,
+    parts: Arc<Parts>,
+    is_cached: bool,
+}
+
+#[derive(Default)]
+struct Parts {
+    keys: OnceLock<ByteList>,
+    filter: OnceLock<Vec<u8>>,
+    marks: OnceLock<Marks>,
+    times: OnceLock<Times>,
+    /// By the segment's columns.
+    values: Box<[OnceLock<Values>]>,
+    /// By the schema's columns.
+    arrays: Box<[OnceLock<ArrayRef>]>,
+    tallies: TallyMemo,
+    bytes: AtomicUsize,
+}
+
+/// The timestamp, server time and TTL that the cells of each entry share.
+pub(crate) struct Times {
+    offset: Base,
+    timestamps: Integers,
+    lags: Integers,
+    ttls: Integers,
+}
+
+/// Holds a single value if all are equal, as they are after a bulk load.
+struct Integers(Vec<i64>);
+
+impl Integers {
+    #[inline]
+    fn get(&self, entry: usize) -> i64 {
+        self.0[entry.min(self.0.len() - 1)]
+    }
+}
+
+impl Times {
+    #[inline]
+    pub fn base(&self, entry: usize) -> Base {
+        let stored = self.timestamps.get(entry);
+        let written_at =
+            stored.wrapping_add(self.lags.get(entry)).wrapping_add(self.offset.written_at.0);
+        Base {
+            timestamp: Timestamp(stored).offset(self.offset.timestamp.0),
+            written_at: ServerTime(written_at),
+        }
+    }
+
+    #[inline]
+    pub fn life(&self, entry: usize) -> Life {
+        Life::with_ttl(self.ttls.get(entry) as u32, self.base(entry).written_at)
+    }
+}
+
+impl Block {
+    /// With `keep` false, what is decoded does not displace anything in the cache.
+    pub fn open(segment: &Arc<Segment>, index: usize, keep: bool) -> Self {
+        let cached = keep.then(|| segment.cache.get(CacheKey::Block(segment.entry.id, index)));
+        let parts = cached.flatten().unwrap_or_else(|| {
+            let (stored, declared) = (segment.columns.len(), segment.schema.columns.len());
+            let bytes = size_of::<Parts>()
+                + stored * size_of::<Values>()
+                + declared * size_of::<ArrayRef>();
+            Arc::new(Parts {
+                values: (0..stored).map(|_| OnceLock::new()).collect(),
+                arrays: (0..declared).map(|_| OnceLock::new()).collect(),
+                bytes: bytes.into(),
+                ..Parts::default()
+            })
+        });
+        Self { segment: segment.clone(), index, parts, is_cached: keep }
+    }
+
+    #[inline]
+    pub fn info(&self) -> &BlockInfo {
+        &self.segment.blocks[self.index]
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.info().summary.entries as usize
+    }
+
+    fn row_count(&self) -> usize {
+        self.info().summary.rows as usize
+    }
+
+    pub fn tallies(&self) -> &TallyMemo {
+        &self.parts.tallies
+    }
+
+    /// `decode` returns the part and the memory it takes.
+    #[inline]
+    fn part<'a, T>(
+        &self,
+        slot: &'a OnceLock<T>,
+        decode: impl FnOnce() -> Result<(T, usize)>,
+    ) -> Result<&'a T> {
+        if let Some(part) = slot.get() {
+            return Ok(part);
+        }
+        let (part, bytes) = decode()?;
+        Ok(slot.get_or_init(|| {
+            self.charge(bytes);
+            part
+        }))
+    }
+
+    fn charge(&self, bytes: usize) {
+        let total = self.parts.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        if self.is_cached {
+            let key = CacheKey::Block(self.segment.entry.id, self.index);
+            self.segment.cache.insert(key, self.parts.clone(), total);
+        }
+    }
+
+    fn decode_keys(&self) -> Result<ByteList> {
+        self.segment
+            .file
+            .decode(self.info().keys, |bytes| encoding::decode_keys(&bytes, self.len()))
+    }
+
+    #[inline]
+    pub fn keys(&self) -> Result<&ByteList> {
+        self.part(&self.parts.keys, || {
+            let keys = self.decode_keys()?;
+            let bytes = keys.memory_bytes();
+            Ok((keys, bytes))
+        })
+    }
+
+    /// The index holds the first and last key, so those decode nothing.
+    #[inline]
+    pub fn key(&self, entry: usize) -> Result<&[u8]> {
+        let KeyRange { start, end } = &self.info().range;
+        Ok(match self.parts.keys.get() {
+            Some(keys) => keys.get(entry),
+            None if entry == 0 => start,
+            None if entry == self.len() - 1 => &end[..end.len() - 1],
+            None => self.keys()?.get(entry),
+        })
+    }
+
+    /// The first entry at or after `bound`.
+    pub fn seek(&self, bound: &[u8]) -> Result<usize> {
+        let KeyRange { start, end } = &self.info().range;
+        Ok(if *bound <= **start {
+            0
+        } else if *bound >= **end {
+            self.len()
+        } else {
+            self.keys()?.seek(bound, 0..self.len())
+        })
+    }
+
+    pub fn entries_in(&self, range: &KeyRange) -> Result<Range<usize>> {
+        Ok(self.seek(&range.start)?..self.seek(&range.end)?)
+    }
+
+    /// `hash` is the [`filter::key_hash`] of `key`.
+    pub fn find(&self, key: &[u8], hash: u64) -> Result<Option<usize>> {
+        let filter = self.part(&self.parts.filter, || {
+            self.segment.file.decode(self.info().filter, |bytes| Ok((bytes.clone(), bytes.len())))
+        })?;
+        if !filter::may_contain(filter, hash) {
+            return Ok(None);
+        }
+        let keys = self.keys()?;
+        Ok(Some(keys.seek(key, 0..keys.len()))
+            .filter(|entry| *entry < keys.len() && keys.get(*entry) == key))
+    }
+
+    #[inline]
+    pub fn marks(&self) -> Result<&Marks> {
+        self.part(&self.parts.marks, || {
+            let marks = self
+                .segment
+                .file
+                .decode(self.info().marks, |bytes| Marks::decode(&bytes, self.len()))?;
+            let bytes = marks.memory_bytes();
+            Ok((marks, bytes))
+        })
+    }
+
+    /// The positions in the value columns of those `entries` that have values.
+    #[inline]
+    pub fn rows_of(&self, entries: &Range<usize>) -> Result<Range<usize>> {
+        if self.row_count() == self.len() {
+            return Ok(entries.clone());
+        }
+        if entries.len() == self.len() {
+            return Ok(0..self.row_count());
+        }
+        let marks = self.marks()?;
+        Ok(marks.row_of(entries.start)..marks.row_of(entries.end))
+    }
+
+    #[inline]
+    pub fn times(&self) -> Result<&Times> {
+        self.part(&self.parts.times, || {
+            self.segment.file.decode(self.info().times, |bytes| {
+                let (mut reader, mut count) = (Reader(&bytes), 0);
+                let mut next = || {
+                    let mut integers = encoding::decode_integers(&mut reader, self.len())?;
+                    if integers.iter().all(|integer| *integer == integers[0]) {
+                        integers = vec![integers[0]];
+                    }
+                    count += integers.len();
+                    Ok(Integers(integers))
+                };
+                let offset = self.segment.entry.time_offset;
+                let times = Times { offset, timestamps: next()?, lags: next()?, ttls: next()? };
+                Ok((times, count * size_of::<i64>()))
+            })
+        })
+    }
+
+    fn decode_values(&self, stored: usize, column_type: ColumnType) -> Result<Values> {
+        let word_bytes = column_type.scalar().and_then(ScalarType::word_bytes);
+        let extent = self.info().values[stored].extent;
+        self.segment
+            .file
+            .decode(extent, |bytes| encoding::decode_values(bytes, self.row_count(), word_bytes))
+    }
+
+    #[inline]
+    fn values(&self, stored: usize, column_type: ColumnType) -> Result<&Values> {
+        self.part(&self.parts.values[stored], || {
+            let values = self.decode_values(stored, column_type)?;
+            let bytes = values.memory_bytes();
+            Ok((values, bytes))
+        })
+    }
+
+    /// The least and greatest word in column number `index` of the schema, if known.
+    pub fn bounds(&self, index: usize) -> Option<(i64, i64)> {
+        let stored =
+            self.segment.columns.binary_search(&self.segment.schema.columns[index].id).ok()?;
+        self.info().values[stored].bounds
+    }
+
+    /// Column number `index` of the schema, for the entries that have values, expired or not.
+    #[inline]
+    pub fn array(&self, index: usize) -> Result<&ArrayRef> {
+        self.part(&self.parts.arrays[index], || self.build_array(index))
+    }
+
+    fn build_array(&self, index: usize) -> Result<(ArrayRef, usize)> {
+        let column = &self.segment.schema.columns[index];
+        let array = match (column.role, self.segment.columns.binary_search(&column.id)) {
+            (Role::Key(position), _) => self.key_array(position)?,
+            (_, Err(_)) => new_null_array(&column.column_type.arrow(), self.row_count()),
+            (_, Ok(stored)) => match column.column_type {
+                ColumnType::Scalar(scalar_type) => {
+                    let array = self.values(stored, column.column_type)?.to_array(scalar_type)?;
+                    if scalar_type.shares_stored_buffers() {
+                        return Ok((array, 0));
+                    }
+                    array
+                }
+                collection => {
+                    let values = self.decode_values(stored, collection)?;
+                    let (mut builder, mut cells) = (ArrayBuilder::new(collection), Cells::new());
+                    for row in 0..self.row_count() {
+                        cells.clear();
+                        let elements = values.get(row).map_or(&[][..], Datum::bytes);
+                        Base::default()
+                            .decode_cells(elements, &mut cells)
+                            .at(self.segment.file.path())?;
+                        builder.push_cells(cells.iter()).at(self.segment.file.path())?;
+                    }
+                    builder.finish()?
+                }
+            },
+        };
+        let bytes = array.get_array_memory_size();
+        Ok((array, bytes))
+    }
+
+    fn key_array(&self, position: usize) -> Result<ArrayRef> {
+        // An analytic scan needs the column and not the keys, which are several times larger.
+        let decoded;
+        let keys = match self.parts.keys.get() {
+            Some(keys) => keys,
+            None => {
+                decoded = self.decode_keys()?;
+                &decoded
+            }
+        };
+        let with_values = keys
+            .iter()
+            .zip(&self.marks()?.flags)
+            .filter(|(_, flags)| *flags & marks::HAS_VALUES != 0);
+        self.segment.schema.decode_key_part(with_values.map(|(key, _)| key), position)
+    }
+
+    /// Appends all cells of an entry.
+    pub fn read_cells<'a>(&'a self, entry: usize, cells: &mut Cells<'a>) -> Result<()> {
+        let (marks, times) = (self.marks()?, self.times()?);
+        let (flags, base, life) = (marks.flags[entry], times.base(entry), times.life(entry));
+        let value =
+            |column, value| Cell { column, path: &[], timestamp: base.timestamp, life, value };
+        let first = cells.len();
+        let mut tombstones = marks.bitmaps.iter().filter(|map| map.contains(entry)).peekable();
+        let mut push_tombstones_through = |column: ColumnId, cells: &mut Cells<'a>| {
+            while let Some(map) = tombstones.next_if(|map| map.column <= column) {
+                let timestamp = base.timestamp.offset(map.timestamp_offset.into());
+                let life = Life::Deleted { cause: map.cause, at: base.written_at };
+                cells.push(Cell { timestamp, life, ..value(map.column, Datum::Empty) });
+            }
+        };
+
+        push_tombstones_through(ColumnId::ROW, cells);
+        if flags & marks::MARKER != 0 {
+            cells.push(value(ColumnId::MARKER, Datum::Empty));
+        }
+        let row = (flags & marks::HAS_VALUES != 0).then(|| marks.row_of(entry));
+        for (stored, &id) in self.segment.columns.iter().enumerate() {
+            push_tombstones_through(id, cells);
+            let (Some(row), Some(column)) = (row, self.segment.schema.column(id)) else { continue };
+            match self.values(stored, column.column_type)?.get(row) {
+                Some(elements) if column.column_type.is_collection() => {
+                    base.decode_cells(elements.bytes(), cells).at(self.segment.file.path())?;
+                }
+                Some(datum) => cells.push(value(id, datum)),
+                None => {}
+            }
+        }
+
+        if flags & marks::IRREGULAR != 0 {
+            let mut exceptions = Cells::new();
+            base.decode_cells(marks.exceptions_of(entry), &mut exceptions)
+                .at(self.segment.file.path())?;
+            for exception in exceptions {
+                match cells[first..].binary_search_by(|cell| cell.cmp_slot(&exception)) {
+                    Ok(at) => {
+                        cells[first + at] = Cell { value: cells[first + at].value, ..exception }
+                    }
+                    Err(at) => cells.insert(first + at, exception),
+                }
+            }
+        }
+        Ok(())
+    }
+}

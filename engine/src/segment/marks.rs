@@ -1,0 +1,157 @@
+//! What a block says of each entry besides its key, times and values: whether it has values,
+//! and which tombstones it holds. That is all that counting needs.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cell::{Cause, Cells};
+use crate::codec::Decoded;
+use crate::error::Malformed;
+use crate::row::Base;
+use crate::schema::ColumnId;
+
+/// The entry has a position in the value columns. Entries of tombstones alone have none.
+pub(crate) const HAS_VALUES: u8 = 1;
+/// It has a row marker with the entry's own times.
+pub(super) const MARKER: u8 = 2;
+/// Some cell has other times than the entry, or is a tombstone that no bitmap describes.
+pub(crate) const IRREGULAR: u8 = 4;
+pub(super) const STARTS_PARTITION: u8 = 8;
+pub(crate) const STATIC: u8 = 16;
+
+/// The entries that hold a tombstone of one column and cause, written at the entry's own times.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TombstoneBitmap {
+    pub column: ColumnId,
+    pub cause: Cause,
+    /// -1 for the tombstone of a collection that was assigned.
+    pub(super) timestamp_offset: i8,
+    pub(super) bits: Vec<u8>,
+}
+
+impl TombstoneBitmap {
+    #[inline]
+    pub fn contains(&self, entry: usize) -> bool {
+        self.bits[entry / 8] >> (entry % 8) & 1 == 1
+    }
+
+    #[inline]
+    pub fn count(&self, entries: &Range<usize>) -> u64 {
+        if entries.len() < 8 {
+            return entries.clone().filter(|entry| self.contains(*entry)).count() as u64;
+        }
+        arrow::util::bit_chunk_iterator::UnalignedBitChunk::new(
+            &self.bits,
+            entries.start,
+            entries.len(),
+        )
+        .count_ones() as u64
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct StoredMarks {
+    pub flags: Vec<u8>,
+    /// Sorted by column.
+    pub bitmaps: Vec<TombstoneBitmap>,
+    /// By entry, its cells that the rest cannot describe. A value among them stays in its column.
+    pub exceptions: Vec<(u16, Vec<u8>)>,
+}
+
+pub(crate) struct ExceptionalTombstone {
+    pub entry: u16,
+    pub column: ColumnId,
+    pub has_path: bool,
+    pub cause: Cause,
+}
+
+pub(crate) struct Marks {
+    pub flags: Vec<u8>,
+    pub bitmaps: Vec<TombstoneBitmap>,
+    exceptions: Vec<(u16, Vec<u8>)>,
+    exceptional_tombstones: Vec<ExceptionalTombstone>,
+    partition_starts: Vec<u16>,
+    /// For each entry and for the end, how many entries before it have values. Empty if all do.
+    rows_before: Vec<u16>,
+}
+
+impl Marks {
+    pub(super) fn decode(bytes: &[u8], entries: usize) -> Decoded<Self> {
+        let StoredMarks { flags, bitmaps, exceptions } =
+            postcard::from_bytes(bytes).map_err(|_| Malformed)?;
+        if flags.len() != entries || bitmaps.iter().any(|map| map.bits.len() != entries.div_ceil(8))
+        {
+            return Err(Malformed);
+        }
+        let mut exceptional_tombstones = Vec::new();
+        for (entry, bytes) in &exceptions {
+            let mut cells = Cells::new();
+            Base::default().decode_cells(bytes, &mut cells)?;
+            exceptional_tombstones.extend(cells.iter().filter_map(|cell| {
+                let (cause, has_path) = (cell.deletion()?.cause, !cell.path.is_empty());
+                Some(ExceptionalTombstone { entry: *entry, column: cell.column, has_path, cause })
+            }));
+        }
+        let starts = (0..).zip(&flags).filter(|(_, flags)| *flags & STARTS_PARTITION != 0);
+        let partition_starts = starts.map(|(entry, _)| entry).collect();
+        let mut rows_before = Vec::new();
+        if flags.iter().any(|flags| flags & HAS_VALUES == 0) {
+            let mut rows = 0;
+            rows_before.push(rows);
+            rows_before.extend(flags.iter().map(|flags| {
+                rows += u16::from(flags & HAS_VALUES);
+                rows
+            }));
+        }
+        Ok(Self {
+            flags,
+            bitmaps,
+            exceptions,
+            exceptional_tombstones,
+            partition_starts,
+            rows_before,
+        })
+    }
+
+    pub(super) fn memory_bytes(&self) -> usize {
+        self.flags.len() * (8 + self.bitmaps.len()) / 8
+            + 2 * (self.partition_starts.len() + self.rows_before.len())
+            + self.exceptions.iter().map(|(_, bytes)| 40 + bytes.len()).sum::<usize>()
+            + size_of_val(self.exceptional_tombstones.as_slice())
+    }
+
+    /// The position in the value columns of the first entry from `entry` on that has values.
+    #[inline]
+    pub fn row_of(&self, entry: usize) -> usize {
+        self.rows_before.get(entry).map_or(entry, |rows| usize::from(*rows))
+    }
+
+    pub fn entry_of(&self, row: usize) -> usize {
+        match self.rows_before.partition_point(|rows| usize::from(*rows) <= row) {
+            0 => row,
+            after => after - 1,
+        }
+    }
+
+    pub(super) fn exceptions_of(&self, entry: usize) -> &[u8] {
+        let found = self.exceptions.binary_search_by_key(&entry, |(entry, _)| usize::from(*entry));
+        found.map_or(&[], |index| &self.exceptions[index].1)
+    }
+
+    pub fn exceptional_tombstones(&self, entries: &Range<usize>) -> &[ExceptionalTombstone] {
+        let all = &self.exceptional_tombstones;
+        let bound = |entry| all.partition_point(|tombstone| usize::from(tombstone.entry) < entry);
+        &all[bound(entries.start)..bound(entries.end)]
+    }
+
+    /// Cuts `entries` where a partition starts.
+    pub fn by_partition(&self, entries: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let first =
+            self.partition_starts.partition_point(|start| usize::from(*start) <= entries.start);
+        let starts = self.partition_starts[first..].iter().map(|start| usize::from(*start));
+        let mut start = entries.start;
+        let ends = starts.take_while(move |start| *start < entries.end).chain([entries.end]);
+        ends.map(move |end| std::mem::replace(&mut start, end)..end)
+    }
+}

@@ -1,0 +1,215 @@
+//! Segments: immutable, sorted, columnar files.
+//!
+//! A segment holds each key at most once, already reconciled, in blocks of a few thousand
+//! entries. Its span tombstones lie apart, as disjoint pieces. The footer indexes both and stays
+//! in memory; everything else is decoded on demand, one chunk at a time, into the cache.
+
+mod block;
+mod block_builder;
+mod encoding;
+mod filter;
+pub(crate) mod marks;
+mod writer;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use block::Block;
+pub(crate) use filter::key_hash;
+pub(crate) use writer::SegmentWriter;
+
+use crate::cache::{Cache, CacheKey};
+use crate::chunk_file::{ChunkReader, Extent};
+use crate::directory::{Directory, FileId, FileKind};
+use crate::error::{Malformed, Result};
+use crate::key::KeyRange;
+use crate::row::Base;
+use crate::schema::{ColumnId, Schema};
+use crate::span::{self, Level, Span};
+use crate::time::{ServerTime, Timestamp};
+
+/// What the manifest says of a segment.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct SegmentEntry {
+    pub id: FileId,
+    /// Added to every time in the file. A bulk load learns its times only as it commits.
+    pub time_offset: Base,
+}
+
+pub(crate) struct Segment {
+    pub entry: SegmentEntry,
+    pub file: ChunkReader,
+    pub schema: Arc<Schema>,
+    /// The columns that each block has a chunk for, in order of id.
+    columns: Vec<ColumnId>,
+    pub blocks: Vec<BlockInfo>,
+    pub span_pages: [Vec<SpanPage>; Level::COUNT],
+    pub summary: Summary,
+    cache: Arc<Cache>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Footer {
+    columns: Vec<ColumnId>,
+    blocks: Vec<BlockInfo>,
+    span_pages: [Vec<SpanPage>; Level::COUNT],
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct BlockInfo {
+    /// From the first key to just after the last.
+    pub range: KeyRange,
+    pub summary: Summary,
+    keys: Extent,
+    filter: Extent,
+    marks: Extent,
+    times: Extent,
+    values: Vec<ColumnChunk>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ColumnChunk {
+    extent: Extent,
+    /// The least and greatest word, if the column holds any.
+    bounds: Option<(i64, i64)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SpanPage {
+    pub range: KeyRange,
+    summary: Summary,
+    extent: Extent,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub entries: u64,
+    /// Entries with values.
+    pub rows: u64,
+    /// Not counting expired cells.
+    pub tombstones: u64,
+    /// Those that a `DELETE` made.
+    pub deletes: u64,
+    pub min_timestamp: Timestamp,
+    pub max_timestamp: Timestamp,
+    pub first_expiry: ServerTime,
+    pub first_deletion: ServerTime,
+}
+
+impl Summary {
+    pub const EMPTY: Self = Self {
+        entries: 0,
+        rows: 0,
+        tombstones: 0,
+        deletes: 0,
+        min_timestamp: Timestamp::MAX,
+        max_timestamp: Timestamp::MIN,
+        first_expiry: ServerTime::NEVER,
+        first_deletion: ServerTime::NEVER,
+    };
+
+    pub fn merge(self, other: &Self) -> Self {
+        Self {
+            entries: self.entries + other.entries,
+            rows: self.rows + other.rows,
+            tombstones: self.tombstones + other.tombstones,
+            deletes: self.deletes + other.deletes,
+            min_timestamp: self.min_timestamp.min(other.min_timestamp),
+            max_timestamp: self.max_timestamp.max(other.max_timestamp),
+            first_expiry: self.first_expiry.min(other.first_expiry),
+            first_deletion: self.first_deletion.min(other.first_deletion),
+        }
+    }
+
+    #[inline]
+    fn add_cell(&mut self, cell: &crate::cell::Cell) {
+        self.min_timestamp = self.min_timestamp.min(cell.timestamp);
+        self.max_timestamp = self.max_timestamp.max(cell.timestamp);
+        match cell.deletion() {
+            Some(deletion) => {
+                self.tombstones += 1;
+                self.deletes += u64::from(!deletion.cause.is_incidental());
+                self.first_deletion = self.first_deletion.min(deletion.at);
+            }
+            None => self.first_expiry = self.first_expiry.min(cell.life.ends_at()),
+        }
+    }
+
+    fn shift(&mut self, offset: Base) {
+        self.min_timestamp = self.min_timestamp.offset(offset.timestamp.0);
+        self.max_timestamp = self.max_timestamp.offset(offset.timestamp.0);
+        for time in [&mut self.first_expiry, &mut self.first_deletion] {
+            time.0 = time.0.saturating_add(offset.written_at.0);
+        }
+    }
+}
+
+impl Segment {
+    pub fn open(
+        directory: &Directory,
+        entry: SegmentEntry,
+        schema: &Arc<Schema>,
+        cache: &Arc<Cache>,
+    ) -> Result<Arc<Self>> {
+        let (file, footer) = ChunkReader::open(directory, FileKind::Segment, entry.id)?;
+        let Footer { columns, mut blocks, span_pages } = footer;
+        blocks.iter_mut().for_each(|block| block.summary.shift(entry.time_offset));
+        let summary = (blocks.iter().map(|block| &block.summary))
+            .chain(span_pages.iter().flatten().map(|page| &page.summary))
+            .fold(Summary::EMPTY, Summary::merge);
+        let (schema, cache) = (schema.clone(), cache.clone());
+        Ok(Arc::new(Self { entry, file, schema, columns, blocks, span_pages, summary, cache }))
+    }
+
+    pub fn has_spans(&self) -> bool {
+        self.span_pages.iter().any(|pages| !pages.is_empty())
+    }
+
+    /// The index of the first block that ends after `bound`.
+    #[inline]
+    pub fn block_from(&self, bound: &[u8]) -> usize {
+        self.blocks.partition_point(|block| *block.range.end <= *bound)
+    }
+
+    /// The indexes of the blocks that overlap `range`.
+    pub fn blocks_in(&self, range: &KeyRange) -> std::ops::Range<usize> {
+        let first = self.block_from(&range.start);
+        first..first + self.blocks[first..].partition_point(|block| block.range.start < range.end)
+    }
+
+    /// Appends the spans that reach `range`.
+    pub fn spans_reaching(&self, range: &KeyRange, spans: &mut Vec<Span>) -> Result<()> {
+        for (level, pages) in (0..).zip(&self.span_pages) {
+            let first = pages.partition_point(|page| page.range.end < range.start);
+            for index in
+                (first..pages.len()).take_while(|index| pages[*index].range.start < range.end)
+            {
+                spans.extend_from_slice(span::reaching(&self.span_page(level, index)?, range));
+            }
+        }
+        Ok(())
+    }
+
+    fn span_page(&self, level: u8, index: usize) -> Result<Arc<Vec<Span>>> {
+        let key = CacheKey::Spans(self.entry.id, level, index);
+        if let Some(spans) = self.cache.get(key) {
+            return Ok(spans);
+        }
+        let extent = self.span_pages[usize::from(level)][index].extent;
+        let (spans, bytes): (Vec<Span>, _) = self.file.decode(extent, |bytes| {
+            Ok((postcard::from_bytes(&bytes).map_err(|_| Malformed)?, bytes.len()))
+        })?;
+        let bytes = bytes + size_of_val(spans.as_slice());
+        let spans = Arc::new(spans);
+        self.cache.insert(key, spans.clone(), bytes);
+        Ok(spans)
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        (0..self.blocks.len())
+            .for_each(|index| self.cache.remove(CacheKey::Block(self.entry.id, index)));
+    }
+}
