@@ -244,19 +244,20 @@ impl Engine {
         })
     }
 
-    pub fn alter_options(
+    /// Nothing changes if `change` fails.
+    pub fn alter_options<T, E: From<Error>>(
         &self,
         table: &Table,
-        change: impl FnOnce(&mut TableOptions),
-    ) -> Result<()> {
+        change: impl FnOnce(&mut TableOptions) -> Result<T, E>,
+    ) -> Result<T, E> {
         let _one_at_a_time = self.core.manifest_lock.lock();
         let mut options = table.options.load_full();
-        change(Arc::make_mut(&mut options));
+        let changed = change(Arc::make_mut(&mut options))?;
         let mut manifest = self.core.manifest(&self.core.catalog.load(), current_entry);
         let entry = manifest.tables.iter_mut().find(|entry| entry.id == table.id);
         entry.ok_or_else(|| table.not_found())?.options = options.clone();
         self.core.switch_manifest(&manifest, Vec::new())?;
         table.options.store(options);
-        Ok(())
+        Ok(changed)
     }
 }

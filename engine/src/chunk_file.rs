@@ -31,6 +31,7 @@ pub(crate) struct UnlistedFile {
     directory: Arc<Directory>,
     kind: FileKind,
     pub id: FileId,
+    pub size_bytes: u64,
     kept: bool,
 }
 
@@ -62,7 +63,8 @@ impl ChunkWriter {
         let id = directory.new_file_id();
         let path = directory.path(kind, id);
         let file = directory.fs.create(&path).at(&path)?;
-        let unlisted = UnlistedFile { directory: directory.clone(), kind, id, kept: false };
+        let unlisted =
+            UnlistedFile { directory: directory.clone(), kind, id, size_bytes: 0, kept: false };
         Ok(Self { unlisted, path, file, buffer: kind.header(), written: 0, synced: 0 })
     }
 
@@ -102,6 +104,7 @@ impl ChunkWriter {
         let extent = self.write(&footer)?;
         self.buffer.extend_from_slice(&extent.len.to_le_bytes());
         self.drain(0)?;
+        self.unlisted.size_bytes = self.written;
         Ok(self.unlisted)
     }
 }

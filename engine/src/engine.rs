@@ -76,6 +76,11 @@ impl Engine {
         })
     }
 
+    /// Runs work that may take long, through [`Options::run_blocking`].
+    pub fn blocking<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.core.blocking(work)
+    }
+
     pub fn write<'a>(&'a self, table: &'a Arc<Table>) -> Result<Write<'a>> {
         Write::begin(&self.core, table)
     }

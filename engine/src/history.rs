@@ -22,7 +22,7 @@ const SPAN: u8 = 1;
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct HistoryEntry {
     pub id: FileId,
-    pub records: u64,
+    pub size_bytes: u64,
     pub first_hidden_at: ServerTime,
     pub last_hidden_at: ServerTime,
 }
@@ -44,7 +44,6 @@ pub(crate) struct HistoryWriter {
     chunk: Vec<u8>,
     chunk_range: KeyRange,
     footer: Footer,
-    records: u64,
     first_hidden_at: ServerTime,
     last_hidden_at: ServerTime,
     scratch: Vec<u8>,
@@ -58,7 +57,6 @@ impl HistoryWriter {
             chunk: Vec::new(),
             chunk_range: KeyRange::default(),
             footer: Vec::new(),
-            records: 0,
             first_hidden_at: ServerTime::NEVER,
             last_hidden_at: ServerTime(i64::MIN),
             scratch: Vec::new(),
@@ -89,7 +87,7 @@ impl HistoryWriter {
         } else {
             self.chunk_range.widen_to(&range);
         }
-        self.records += 1;
+
         self.first_hidden_at = self.first_hidden_at.min(hidden_at);
         self.last_hidden_at = self.last_hidden_at.max(hidden_at);
         if self.chunk.len() >= CHUNK_BYTES { self.end_chunk() } else { Ok(()) }
@@ -112,8 +110,16 @@ impl HistoryWriter {
         self.end_chunk()?;
         let Some(file) = self.file else { return Ok(None) };
         let file = file.finish(&self.footer)?;
-        let Self { records, first_hidden_at, last_hidden_at, .. } = self;
-        Ok(Some((HistoryEntry { id: file.id, records, first_hidden_at, last_hidden_at }, file)))
+        let Self { first_hidden_at, last_hidden_at, .. } = self;
+        Ok(Some((
+            HistoryEntry {
+                id: file.id,
+                size_bytes: file.size_bytes,
+                first_hidden_at,
+                last_hidden_at,
+            },
+            file,
+        )))
     }
 }
 

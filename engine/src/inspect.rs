@@ -10,7 +10,7 @@ use crate::key::KeyRange;
 use crate::reconcile::reconcile;
 use crate::snapshot::Snapshot;
 use crate::sources::{Purpose, Sources, Walk};
-use crate::span::Covers;
+use crate::span::{Covers, Level};
 use crate::table::Table;
 use crate::tally::{self, Tombstone};
 use crate::time::ServerTime;
@@ -18,6 +18,8 @@ use crate::time::ServerTime;
 pub struct StoredTombstone {
     /// For a tombstone in a row, the range of that key alone.
     pub range: KeyRange,
+    /// `None` for a tombstone in a row.
+    pub level: Option<Level>,
     pub tombstone: Tombstone,
 }
 
@@ -39,9 +41,11 @@ impl Table {
         self.files().segments.iter().map(|segment| segment.entry.id).collect()
     }
 
-    /// The size of its segments, which leaves out the log and what is kept for undoing deletes.
-    pub fn segment_bytes(&self) -> u64 {
-        self.files().segments.iter().map(|segment| segment.file.size_bytes).sum()
+    /// The size of its segments and history files, which leaves out the log.
+    pub fn file_bytes(&self) -> u64 {
+        let files = self.files();
+        let segments = files.segments.iter().map(|segment| segment.file.size_bytes);
+        segments.chain(files.history.iter().map(|history| history.size_bytes)).sum()
     }
 }
 
@@ -66,16 +70,16 @@ impl Snapshot {
     pub fn stored_tombstones(
         &self,
     ) -> impl Iterator<Item = Result<StoredTombstones>> + Send + use<> {
-        let (schema, now) = (&self.table.schema, self.now);
+        let (table, now) = (&*self.table, self.now);
         let memtables = self
             .sources
             .memtables
             .iter()
-            .map(|view| (None, Sources::of_memtable(schema, view.clone())));
+            .map(|view| (None, Sources::of_memtable(table, view.clone())));
         let segments = (self.sources.segments.iter())
             .filter(|segment| segment.summary.tombstones > 0 || segment.summary.first_expiry <= now)
             .map(|segment| {
-                (Some(segment.entry.id), Sources::of_segments(schema, Arc::new([segment.clone()])))
+                (Some(segment.entry.id), Sources::of_segments(table, Arc::new([segment.clone()])))
             });
         memtables.chain(segments).collect::<Vec<_>>().into_iter().flat_map(
             move |(segment, source)| {
@@ -101,7 +105,11 @@ fn next_tombstones(
         let (kind, deletion) = (piece.level.kind(), piece.deletion);
         let tombstone =
             Tombstone { kind, cause: Some(deletion.cause), column: None, since: deletion.at };
-        found.push(StoredTombstone { range: piece.range.clone(), tombstone });
+        found.push(StoredTombstone {
+            range: piece.range.clone(),
+            level: Some(piece.level),
+            tombstone,
+        });
     }
     gathered.blocks.retain(|slice| {
         let summary = &slice.block.info().summary;
@@ -111,9 +119,11 @@ fn next_tombstones(
         reconcile(cells, covers.at(key), &source.schema);
         let tombstones =
             tally::tombstones_of(&source.schema, cells, source.schema.is_static_key(key), now);
-        found.extend(
-            tombstones.map(|tombstone| StoredTombstone { range: KeyRange::only(key), tombstone }),
-        );
+        found.extend(tombstones.map(|tombstone| StoredTombstone {
+            range: KeyRange::only(key),
+            level: None,
+            tombstone,
+        }));
         Ok(())
     })?;
     found.sort_by(|left, right| left.range.start.cmp(&right.range.start));

@@ -70,7 +70,7 @@ impl KeyRange {
         self.start >= self.end
     }
 
-    pub(crate) fn contains(&self, key: &[u8]) -> bool {
+    pub fn contains(&self, key: &[u8]) -> bool {
         *self.start <= *key && *key < *self.end
     }
 
@@ -258,11 +258,11 @@ impl Schema {
         key
     }
 
-    pub(crate) fn partition_of<'a>(&self, key: &'a [u8]) -> &'a [u8] {
+    pub fn partition_of<'a>(&self, key: &'a [u8]) -> &'a [u8] {
         &key[..key.len() - self.skip_parts(key, self.partition_parts).len()]
     }
 
-    pub(crate) fn is_static_key(&self, key: &[u8]) -> bool {
+    pub fn is_static_key(&self, key: &[u8]) -> bool {
         self.has_clustering() && self.skip_parts(key, self.partition_parts).is_empty()
     }
 

@@ -30,7 +30,7 @@ impl Snapshot {
     ) -> Option<Self> {
         let contents = table.contents.read();
         let files = Some(contents.files.clone()).filter(|files| files.visible_from <= seq)?;
-        let mut sources = Sources::of_segments(&table.schema, files.segments.clone());
+        let mut sources = Sources::of_segments(table, files.segments.clone());
         for memtable in contents.memtables() {
             sources.memtables.push(memtable.view(seq, visible)?);
         }

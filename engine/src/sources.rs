@@ -25,10 +25,8 @@ use crate::row;
 use crate::schema::Schema;
 use crate::segment::{self, Block, Segment};
 use crate::span::{Covers, Span};
+use crate::table::Table;
 use crate::time::Timestamp;
-
-/// How many keys a window takes from one memtable, unless the reader expects to need fewer.
-pub(crate) const WINDOW_KEYS_MAX: usize = 4096;
 
 #[derive(Clone)]
 pub(crate) struct Sources {
@@ -38,6 +36,8 @@ pub(crate) struct Sources {
     pub segments: Arc<[Arc<Segment>]>,
     /// A tombstone that is not written yet, to see what it would hide.
     pub proposed: Option<Box<Span>>,
+    /// How many keys a window takes from one source, unless the reader expects to need fewer.
+    pub window_keys: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -164,7 +164,7 @@ impl Walk {
             }
             let block = self.open(sources, segment, index);
             let entries = block.entries_in(&range)?;
-            if entries.len() > limit && limit < WINDOW_KEYS_MAX {
+            if entries.len() > limit {
                 match self.reversed {
                     false => range.end_no_later_than(block.key(entries.start + limit)?),
                     true => range.start_no_earlier_than(block.key(entries.end - limit)?),
@@ -201,19 +201,25 @@ impl Walk {
         }
         let mut range = self.remaining.clone();
         let blocks = self.bound(sources, &mut range);
-        let gathered = self.gather(sources, range, &blocks, WINDOW_KEYS_MAX)?;
+        let gathered = self.gather(sources, range, &blocks, sources.window_keys)?;
         self.pass(&gathered.range);
         Ok(Some(gathered))
     }
 }
 
 impl Sources {
-    pub fn of_segments(schema: &Arc<Schema>, segments: Arc<[Arc<Segment>]>) -> Self {
-        Self { schema: schema.clone(), memtables: SmallVec::new(), segments, proposed: None }
+    pub fn of_segments(table: &Table, segments: Arc<[Arc<Segment>]>) -> Self {
+        Self {
+            schema: table.schema.clone(),
+            memtables: SmallVec::new(),
+            segments,
+            proposed: None,
+            window_keys: table.block_rows,
+        }
     }
 
-    pub fn of_memtable(schema: &Arc<Schema>, view: MemtableView) -> Self {
-        Self { memtables: [view].into(), ..Self::of_segments(schema, [].into()) }
+    pub fn of_memtable(table: &Table, view: MemtableView) -> Self {
+        Self { memtables: [view].into(), ..Self::of_segments(table, [].into()) }
     }
 
     /// No cell or span has a higher timestamp.

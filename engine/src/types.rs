@@ -112,7 +112,7 @@ impl ColumnType {
     }
 
     /// The type of a cell's value.
-    pub(crate) fn cell_type(self) -> ScalarType {
+    pub fn cell_type(self) -> ScalarType {
         let (Self::Scalar(value) | Self::Set(value) | Self::List(value) | Self::Map(_, value)) =
             self;
         value

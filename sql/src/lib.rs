@@ -1,1 +1,57 @@
+//! Barrow's CQL and SQL front end, and the way to embed it.
+//!
+//! ```
+//! use barrow_sql::{Config, Database, Value};
+//!
+//! let database = Database::temporary(Config::default())?;
+//! let mut session = database.session();
+//! session.execute_batch("CREATE TABLE jobs (queue text, id int, task text, PRIMARY KEY (queue, id))")?;
+//!
+//! let insert = session.prepare("INSERT INTO jobs VALUES ('mail', $1, $2)")?;
+//! for id in 0..3 {
+//!     session.run(&insert, &[id.into(), "send".into()])?;
+//! }
+//! let deleted = session.execute("DELETE FROM jobs WHERE queue = 'mail' AND id < $1", &[2.into()])?;
+//! assert_eq!(deleted.tag(), "DELETE 2");
+//!
+//! let rows = session.execute("SELECT id FROM jobs WHERE queue = 'mail'", &[])?.rows()?;
+//! assert_eq!(rows, [[Value::Int(2)]]);
+//! # Ok::<(), barrow_sql::Error>(())
+//! ```
 
+mod command;
+mod copy;
+mod database;
+mod ddl;
+mod direct;
+mod error;
+mod execution;
+mod explain;
+mod key_filter;
+mod key_text;
+mod log_limit;
+mod meter;
+mod prepared;
+mod query;
+mod response;
+mod restriction;
+mod scope;
+mod session;
+mod settings;
+mod syntax;
+mod term;
+mod value;
+mod write;
+
+pub use arrow;
+pub use barrow_engine::{ColumnType, ScalarType};
+pub use copy::CopyIn;
+pub use database::Database;
+pub use error::{Error, Position, Report, Result, code};
+pub use prepared::Prepared;
+pub use query::THREAD_STACK_BYTES;
+pub use response::{Response, Step};
+pub use session::Session;
+pub use settings::{Config, FIXED_SETTINGS};
+pub use syntax::{STATEMENT_BYTES_MAX, Script, ScriptStatement, Statement, parse};
+pub use value::{TextColumn, Value, column_type_of};

@@ -76,7 +76,7 @@ impl Core {
 
         let view =
             memtable.view(last_seq, last_seq).expect("a frozen memtable has no later writes");
-        let sources = Sources::of_memtable(&table.schema, view.clone());
+        let sources = Sources::of_memtable(table, view.clone());
         let mut rewrite = Rewrite::new(self, table, &sources, None, self.options.clock.now())?;
         for span in memtable.spans_as_written().iter().filter(|span| !view.keeps_whole(span)) {
             rewrite.hide(&Hidden::Span(span), span.deletion.at)?;
@@ -135,7 +135,7 @@ impl Core {
             .iter()
             .cloned()
             .partition(|segment| ids.contains(&segment.entry.id));
-        let inputs = Sources::of_segments(&table.schema, inputs.into());
+        let inputs = Sources::of_segments(table, inputs.into());
         if inputs.segments.is_empty() {
             return Ok(Some(Outcome::default()));
         }
@@ -173,7 +173,7 @@ impl Core {
     fn trim_history(&self, table: &Arc<Table>, exactly: bool) -> Result<()> {
         let horizon = history_horizon(&table.options(), self.options.clock.now());
         let mut files = table.files().history.clone();
-        files.sort_by_key(|file| file.records);
+        files.sort_by_key(|file| file.size_bytes);
         let merged = if files.len() > HISTORY_FILES_MAX { HISTORY_FILES_MAX / 2 } else { 0 };
         let (mut writer, mut removed) = (HistoryWriter::new(&self.directory), Vec::new());
         for (rank, file) in files.iter().enumerate() {

@@ -20,9 +20,7 @@ impl Window {
         match self.whole_block(blocks) {
             Some(block) if block.info().summary.tombstones == 0 => Ok(Tally::default()),
             Some(block) => block.tallies().get_or(columns, count),
-            None if super::memo::CachedWindow::is_worth_keeping(self) => {
-                self.tallies.get_or(columns, count)
-            }
+            None if self.is_costly(usize::MAX) => self.tallies.get_or(columns, count),
             None => count(),
         }
     }

@@ -10,9 +10,6 @@ use crate::key::KeyRange;
 use crate::snapshot::Snapshot;
 use crate::time::SeqNo;
 
-/// Below this, merging again is about as cheap as a lookup.
-const RUNS_MIN: usize = 16;
-
 pub(super) struct CachedWindow {
     pub window: Window,
     /// The range asked for, of which the window may be only the first part.
@@ -37,10 +34,6 @@ impl CachedWindow {
             && cached.window.valid.contains(&snapshot.now)
             && memtables.all(|view| view.memtable.is_unchanged(&cached.window.range, cached.seq));
         fits.then_some(cached)
-    }
-
-    pub fn is_worth_keeping(window: &Window) -> bool {
-        window.runs.len() + window.pieces.len() >= RUNS_MIN
     }
 
     pub fn new(

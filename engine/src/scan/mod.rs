@@ -23,7 +23,7 @@ use crate::error::Result;
 use crate::key::{self, KeyRange};
 use crate::schema::{ColumnSet, Role, Schema};
 use crate::snapshot::Snapshot;
-use crate::sources::{Gathered, Purpose, WINDOW_KEYS_MAX, Walk};
+use crate::sources::{Gathered, Purpose, Walk};
 use crate::span::Span;
 use crate::tally::Tally;
 use crate::types::{ColumnType, ScalarType};
@@ -320,12 +320,13 @@ impl Scan {
         let limit = self
             .rows_wanted
             .map_or(usize::MAX, |rows| rows.saturating_mul(growth))
-            .min(WINDOW_KEYS_MAX);
+            .min(sources.window_keys);
         self.windows_read += 1;
 
         // What a static row shows depends on keys outside the window.
-        let may_share =
-            limit == WINDOW_KEYS_MAX && !self.projection.has_statics && sources.proposed.is_none();
+        let may_share = limit == sources.window_keys
+            && !self.projection.has_statics
+            && sources.proposed.is_none();
         if may_share && let Some(cached) = CachedWindow::find(&self.snapshot, &range, self.reversed)
         {
             let blocks = cached.window.open_blocks(sources);
@@ -336,7 +337,7 @@ impl Scan {
         let blocks = gathered.blocks.iter().map(|slice| slice.block.clone()).collect();
         // Where both ends are the query's own, no other query is likely to ask for the same.
         let window =
-            if may_share && window.range != part.range && CachedWindow::is_worth_keeping(&window) {
+            if may_share && window.range != part.range && window.is_costly(sources.window_keys) {
                 WindowRef::Cached(CachedWindow::new(&self.snapshot, range, self.reversed, window))
             } else {
                 WindowRef::Own(Box::new(window))
@@ -459,7 +460,7 @@ impl Scan {
             return;
         };
         let is_worthwhile = match hints_used {
-            0 => entries_read >= NEW_HINT_ENTRIES_MIN.min(self.snapshot.table.block_rows),
+            0 => entries_read >= NEW_HINT_ENTRIES_MIN.min(self.snapshot.sources.window_keys),
             1 => entries_read >= LONGER_HINT_ENTRIES_MIN,
             _ => true,
         };

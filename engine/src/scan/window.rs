@@ -133,6 +133,11 @@ impl Window {
             .filter(|block| entries.len() == block.len() && self.pieces.is_empty())
     }
 
+    /// Whether working something out again would cost clearly more than looking it up.
+    pub fn is_costly(&self, window_keys: usize) -> bool {
+        self.runs.len() + self.pieces.len() >= window_keys.min(16)
+    }
+
     pub fn memory_bytes(&self) -> usize {
         let arrays = self.arrays.lock();
         size_of::<Self>()

@@ -1,0 +1,117 @@
+//! The `barrow` command.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use barrow_server::{Format, ScriptSource, explain_error};
+use barrow_sql::{Config, THREAD_STACK_BYTES};
+use clap::{Args, Parser, Subcommand};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A wide-column database whose deletes are cheap to read past and easy to see.
+#[derive(Parser)]
+#[command(name = "barrow", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve Postgres clients.
+    Serve {
+        /// The data directory. It is created if need be.
+        #[arg(long, value_name = "DIR", default_value = "barrow-data")]
+        data: PathBuf,
+        /// A loopback address and port.
+        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5442")]
+        listen: String,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Run scripts, or standard input, without a server. Stops at the first error.
+    Run {
+        /// The data directory. Without it, the database is temporary.
+        #[arg(long, value_name = "DIR")]
+        data: Option<PathBuf>,
+        #[arg(long, value_enum, default_value = "table")]
+        format: Format,
+        /// Statements to run, after any files.
+        #[arg(short, long = "command", value_name = "SQL", allow_hyphen_values = true)]
+        commands: Vec<String>,
+        /// Scripts to run in order; - is standard input.
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        settings: Settings,
+    },
+}
+
+#[derive(Args)]
+struct Settings {
+    /// A setting, such as tombstone_warn_threshold=500 or memory_limit=1GiB.
+    #[arg(long, value_name = "NAME=VALUE")]
+    set: Vec<String>,
+    /// A TOML file of settings, which --set overrides.
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Settings {
+    fn read(&self) -> anyhow::Result<Config> {
+        let mut config = Config::default();
+        if let Some(path) = &self.config {
+            let mut read_file = || {
+                std::fs::read_to_string(path)?.parse::<toml::Table>()?.iter().try_for_each(
+                    |(name, value)| {
+                        let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+                        config.set(name, &text).map_err(explain_error)
+                    },
+                )
+            };
+            read_file().with_context(|| path.display().to_string())?;
+        }
+        for assignment in &self.set {
+            let Some((name, value)) = assignment.split_once('=') else {
+                bail!("--set takes NAME=VALUE, not \"{assignment}\"")
+            };
+            config.set(name, value).map_err(explain_error)?;
+        }
+        Ok(config)
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Serve { data, listen, settings } => {
+            barrow_server::serve(&data, &listen, settings.read()?).map(|()| ExitCode::SUCCESS)
+        }
+        Command::Run { data, format, commands, files, settings } => {
+            let files = files.into_iter().map(|path| {
+                if path.as_os_str() == "-" { ScriptSource::Stdin } else { ScriptSource::File(path) }
+            });
+            let mut sources: Vec<_> =
+                files.chain(commands.into_iter().map(ScriptSource::Text)).collect();
+            sources.extend(sources.is_empty().then_some(ScriptSource::Stdin));
+            barrow_server::run(data.as_deref(), settings.read()?, format, &sources)
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let thread = std::thread::Builder::new().stack_size(THREAD_STACK_BYTES).spawn(|| run(command));
+    match thread
+        .map_err(anyhow::Error::from)
+        .and_then(|thread| thread.join().unwrap_or(Ok(ExitCode::FAILURE)))
+    {
+        Ok(code) => code,
+        Err(error) => {
+            eprintln!("barrow: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

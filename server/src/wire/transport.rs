@@ -1,0 +1,176 @@
+//! A socket with its two buffers, as whole messages.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use barrow_sql::{Error, Report, STATEMENT_BYTES_MAX, code};
+use bytes::BytesMut;
+use pgwire::messages::response::{ErrorResponse, NoticeResponse};
+use pgwire::messages::{DecodeContext, Message, PgWireFrontendMessage};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::{Failure, Result, protocol_violation};
+
+const MESSAGE_BYTES_MAX: usize = 4 * STATEMENT_BYTES_MAX;
+const STARTUP_BYTES_MAX: usize = 10_000;
+const READ_BYTES_MIN: usize = 8 << 10;
+const READ_BYTES_MAX: usize = 1 << 20;
+/// Output is sent once it is this long, so that a large result streams.
+const OUTPUT_BYTES_MAX: usize = 64 << 10;
+
+pub(super) struct Transport {
+    socket: TcpStream,
+    input: BytesMut,
+    pub output: Vec<u8>,
+    scratch: BytesMut,
+    pub context: DecodeContext,
+}
+
+impl Transport {
+    pub fn new(socket: TcpStream) -> Self {
+        Self {
+            socket,
+            input: BytesMut::new(),
+            output: Vec::new(),
+            scratch: BytesMut::new(),
+            context: DecodeContext::default(),
+        }
+    }
+
+    /// The length of the next message, if its header has arrived.
+    #[inline]
+    fn next_message_bytes(&self) -> Result<Option<usize>> {
+        // Before the session starts, messages have no type byte.
+        let (type_bytes, limits) = match self.context.awaiting_frontend_startup {
+            true => (0, 8..=STARTUP_BYTES_MAX),
+            false => (1, 4..=MESSAGE_BYTES_MAX),
+        };
+        let Some(length) = self.input.get(type_bytes..).and_then(<[u8]>::first_chunk) else {
+            return Ok(None);
+        };
+        let length = u32::from_be_bytes(*length) as usize;
+        if !limits.contains(&length) {
+            let message = format!(
+                "a message of {length} bytes is outside the limits of {} to {}",
+                limits.start(),
+                limits.end()
+            );
+            return Err(Failure::Fatal(protocol_violation(message)));
+        }
+        Ok(Some(type_bytes + length))
+    }
+
+    /// The next message, if all of it has arrived.
+    #[inline]
+    pub fn take_frame(&mut self) -> Result<Option<BytesMut>> {
+        Ok(self
+            .next_message_bytes()?
+            .filter(|bytes| *bytes <= self.input.len())
+            .map(|bytes| self.input.split_to(bytes)))
+    }
+
+    pub async fn read_more(&mut self) -> Result<()> {
+        if self.input.capacity() - self.input.len() < READ_BYTES_MIN / 8 {
+            self.input.reserve(
+                self.next_message_bytes()?.unwrap_or(0).clamp(READ_BYTES_MIN, READ_BYTES_MAX),
+            );
+        }
+        if self.socket.read_buf(&mut self.input).await? == 0 {
+            Err(Failure::Disconnected)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub async fn read_frame(&mut self) -> Result<BytesMut> {
+        loop {
+            match self.take_frame()? {
+                Some(frame) => return Ok(frame),
+                None => self.read_more().await?,
+            }
+        }
+    }
+
+    /// Leaves in `frame` what the message did not use.
+    #[inline]
+    pub fn decode(&self, frame: &mut BytesMut) -> Result<PgWireFrontendMessage> {
+        // pgwire would replace bad bytes, and a statement would store what nobody sent.
+        let strings = match frame[0] {
+            b'Q' => 1,
+            b'P' => 2,
+            _ => 0,
+        };
+        if strings > 0
+            && frame[5..]
+                .split(|byte| *byte == 0)
+                .take(strings)
+                .any(|text| str::from_utf8(text).is_err())
+        {
+            return Err(Error::new(code::INVALID_ENCODING, "the statement is not UTF-8").into());
+        }
+        // Its decoders panic on a message that is shorter than it claims.
+        match catch_unwind(AssertUnwindSafe(|| PgWireFrontendMessage::decode(frame, &self.context)))
+        {
+            Ok(Ok(Some(message))) => Ok(message),
+            Ok(Err(error)) => Err(Failure::Fatal(protocol_violation(error))),
+            Ok(Ok(None)) | Err(_) => {
+                Err(Failure::Fatal(protocol_violation("a message is cut short")))
+            }
+        }
+    }
+
+    #[inline]
+    pub fn send(&mut self, message: impl Message) -> Result<()> {
+        self.scratch.clear();
+        message
+            .encode(&mut self.scratch)
+            .map_err(|error| Error::new(code::LIMIT_EXCEEDED, error.to_string()))?;
+        self.output.extend_from_slice(&self.scratch);
+        Ok(())
+    }
+
+    /// `sql` is the text that the report's position refers to.
+    pub fn send_report(&mut self, report: &Report, sql: &str) -> Result<()> {
+        match report.severity() {
+            "ERROR" => self.send(ErrorResponse::new(fields(report, "ERROR", sql))),
+            severity => self.send(NoticeResponse::new(fields(report, severity, sql))),
+        }
+    }
+
+    /// Drops what is not sent yet, which may tell of commits that did not become durable.
+    pub async fn send_fatal(&mut self, error: &Error) {
+        self.output.clear();
+        if self.send(ErrorResponse::new(fields(error, "FATAL", ""))).is_ok() {
+            let _ = self.write_output().await;
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.output.len() >= OUTPUT_BYTES_MAX
+    }
+
+    pub async fn write_output(&mut self) -> Result<()> {
+        self.socket.write_all(&self.output).await?;
+        self.output.clear();
+        self.output.shrink_to(2 * OUTPUT_BYTES_MAX);
+        Ok(())
+    }
+}
+
+fn fields(report: &Report, severity: &str, sql: &str) -> Vec<(u8, String)> {
+    let position = report
+        .position
+        .filter(|_| !sql.is_empty())
+        .map(|position| position.offset_in(sql).to_string());
+    let fields = [
+        (b'S', Some(severity)),
+        (b'V', Some(severity)),
+        (b'C', Some(report.code)),
+        (b'M', Some(&report.message)),
+        (b'D', report.detail.as_deref()),
+        (b'H', report.hint.as_deref()),
+        (b'P', position.as_deref()),
+    ];
+    // A zero byte in quoted user text would end the field, and start another.
+    fields.into_iter().filter_map(|(code, text)| Some((code, text?.replace('\0', "\\0")))).collect()
+}

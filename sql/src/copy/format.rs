@@ -1,0 +1,240 @@
+//! The options of `COPY`, and cutting its input into records and fields as PostgreSQL does.
+
+use std::ops::Range;
+
+use crate::error::{Error, Result, code};
+use crate::settings;
+use crate::syntax::Property;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Format {
+    pub is_csv: bool,
+    pub has_header: bool,
+    pub delimiter: u8,
+    /// If not, a header may show that the file uses another.
+    pub delimiter_was_given: bool,
+    null: Vec<u8>,
+    quote: u8,
+    escape: u8,
+}
+
+/// The fields of one record.
+#[derive(Default)]
+pub(super) struct Fields {
+    spans: Vec<Field>,
+    /// The text of the fields that had quotes or escapes.
+    unescaped: Vec<u8>,
+}
+
+enum Field {
+    Null,
+    InRecord(Range<usize>),
+    Unescaped(Range<usize>),
+}
+
+impl Fields {
+    pub fn len(&self) -> usize {
+        self.spans.len()
+    }
+
+    /// Nothing for a null.
+    #[inline]
+    pub fn get<'a>(&'a self, index: usize, record: &'a str) -> Result<Option<&'a str>> {
+        Ok(match &self.spans[index] {
+            Field::Null => None,
+            Field::InRecord(range) => Some(&record[range.clone()]),
+            Field::Unescaped(range) => Some(utf8(&self.unescaped[range.clone()])?),
+        })
+    }
+}
+
+#[inline]
+pub(super) fn utf8(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).map_err(|_| {
+        Error::new(code::INVALID_ENCODING, "the text is not UTF-8")
+            .with_hint("Save the file as UTF-8.")
+    })
+}
+
+impl Format {
+    pub fn new(options: &[Property]) -> Result<Self> {
+        let value_of = |name: &str| {
+            options
+                .iter()
+                .rfind(|option| option.name.text == name)
+                .and_then(|option| option.value.as_deref())
+        };
+        let is_csv = value_of("format").is_some_and(|format| format.eq_ignore_ascii_case("csv"));
+        let (delimiter, null) = if is_csv { (b',', "") } else { (b'\t', "\\N") };
+        let mut format = Self {
+            is_csv,
+            has_header: false,
+            delimiter,
+            delimiter_was_given: false,
+            null: null.into(),
+            quote: b'"',
+            escape: b'"',
+        };
+        for Property { name, value } in options {
+            format
+                .set(&name.text, value.as_deref().unwrap_or_default())
+                .map_err(|error| error.at(name.at))?;
+        }
+        if value_of("escape").is_none() {
+            format.escape = format.quote;
+        }
+        Ok(format)
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let character = || match value.as_bytes() {
+            [byte] if !byte.is_ascii_alphanumeric() && !matches!(byte, b'\r' | b'\n') => Ok(*byte),
+            _ => Err(settings::invalid_value(
+                name,
+                value,
+                "one punctuation character; write a tab as E'\\t'",
+            )),
+        };
+        match (name, value.to_ascii_lowercase().as_str()) {
+            ("format", "csv" | "text") | ("encoding", "utf8" | "utf-8") => {}
+            ("format", _) => {
+                return Err(Error::unsupported(
+                    format_args!("COPY format \"{value}\""),
+                    "Use FORMAT csv.",
+                ));
+            }
+            ("header", mode) => self.has_header = mode == "match" || settings::switch(name, value)?,
+            ("delimiter", _) => (self.delimiter, self.delimiter_was_given) = (character()?, true),
+            ("null", _) => self.null = value.into(),
+            ("quote", _) if self.is_csv => self.quote = character()?,
+            ("escape", _) if self.is_csv => self.escape = character()?,
+            _ => {
+                let instead = "The options are FORMAT, HEADER, DELIMITER, NULL and, for csv, QUOTE and ESCAPE. The text is UTF-8.";
+                return Err(Error::unsupported(
+                    format_args!("COPY option {name} {value}"),
+                    instead,
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Looks for the line break that ends a record, from `*offset` on. If there is none yet, leaves
+    /// `offset` and `in_quotes` where the search goes on when more input has come.
+    #[inline]
+    pub(super) fn find_record_end(
+        &self,
+        bytes: &[u8],
+        offset: &mut usize,
+        in_quotes: &mut bool,
+    ) -> Option<usize> {
+        let quote = if self.is_csv { self.quote } else { b'\n' };
+        loop {
+            let rest = &bytes[*offset..];
+            let found = if *in_quotes {
+                memchr::memchr2(quote, self.escape, rest)
+            } else {
+                memchr::memchr3(b'\n', b'\r', quote, rest)
+            };
+            let Some(at) = found.map(|at| *offset + at) else {
+                *offset = bytes.len();
+                return None;
+            };
+            *offset = at;
+            match (bytes[at], bytes.get(at + 1)) {
+                // What follows decides what these two mean.
+                (b'\r', None) => return None,
+                (byte, None) if *in_quotes && byte != quote => return None,
+                (b'\r', Some(b'\n')) => return Some(at + 2),
+                (b'\r' | b'\n', _) => return Some(at + 1),
+                (byte, _) if byte == quote => *in_quotes = !*in_quotes,
+                _ => *offset += 1,
+            }
+            *offset += 1;
+        }
+    }
+
+    /// `record` has no line break at its end.
+    #[inline]
+    pub(super) fn split(&self, record: &[u8], fields: &mut Fields) -> Result<()> {
+        fields.spans.clear();
+        fields.unescaped.clear();
+        let special = if self.is_csv { self.quote } else { b'\\' };
+        let mut start = 0;
+        while start <= record.len() {
+            let plain =
+                record[start..].iter().position(|byte| *byte == self.delimiter || *byte == special);
+            let mut end = plain.map_or(record.len(), |len| start + len);
+            let mut field = Field::InRecord(start..end);
+            if record.get(end) == Some(&special) {
+                let from = fields.unescaped.len();
+                end = match self.is_csv {
+                    true => self.unquote(record, start, &mut fields.unescaped)?,
+                    false => self.unescape(record, start, &mut fields.unescaped),
+                };
+                field = Field::Unescaped(from..fields.unescaped.len());
+            }
+            // The marker is matched as written, so quoting a value keeps it from being null.
+            fields.spans.push(if record[start..end] == self.null { Field::Null } else { field });
+            start = end + 1;
+        }
+        Ok(())
+    }
+
+    /// Returns where the field ends.
+    fn unquote(&self, record: &[u8], mut at: usize, out: &mut Vec<u8>) -> Result<usize> {
+        let mut in_quotes = false;
+        while let Some(&byte) = record.get(at).filter(|byte| in_quotes || **byte != self.delimiter)
+        {
+            match record.get(at + 1) {
+                Some(&next)
+                    if in_quotes
+                        && byte == self.escape
+                        && (next == self.quote || next == self.escape) =>
+                {
+                    out.push(next);
+                    at += 1;
+                }
+                _ if byte == self.quote => in_quotes = !in_quotes,
+                _ => out.push(byte),
+            }
+            at += 1;
+        }
+        if in_quotes {
+            Err(Error::new(code::BAD_COPY_FORMAT, "a quoted field is never closed"))
+        } else {
+            Ok(at)
+        }
+    }
+
+    fn unescape(&self, record: &[u8], mut at: usize, out: &mut Vec<u8>) -> usize {
+        while let Some(&byte) = record.get(at).filter(|byte| **byte != self.delimiter) {
+            let number = |from: usize, radix: u32, max_digits: usize| {
+                let digits = record[from..]
+                    .iter()
+                    .take(max_digits)
+                    .map_while(|digit| char::from(*digit).to_digit(radix));
+                let (value, len) =
+                    digits.fold((0, 0), |(value, len), digit| (value * radix + digit, len + 1));
+                (value as u8, from + len - at)
+            };
+            let (value, len) = match record.get(at + 1).filter(|_| byte == b'\\') {
+                None => (byte, 1),
+                Some(b'0'..=b'7') => number(at + 1, 8, 3),
+                Some(b'x') if record.get(at + 2).is_some_and(u8::is_ascii_hexdigit) => {
+                    number(at + 2, 16, 2)
+                }
+                Some(letter) => (
+                    b"btnvfr"
+                        .iter()
+                        .position(|known| known == letter)
+                        .map_or(*letter, |index| 8 + index as u8),
+                    2,
+                ),
+            };
+            out.push(value);
+            at += len;
+        }
+        at
+    }
+}

@@ -1,0 +1,93 @@
+//! Finding the header of a file, and what it says about the rest.
+
+use barrow_engine::Schema;
+
+use super::format::{Fields, Format};
+use crate::error::{Error, Result, code};
+
+/// How many lines of titles may stand above a header.
+pub(super) const TITLE_LINES_MAX: usize = 20;
+const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
+
+pub(super) struct Header {
+    pub delimiter: u8,
+    /// The schema's index of each field's column.
+    pub columns: Vec<usize>,
+}
+
+/// `Dep Time`, `dep-time` and `DEP_TIME` all name `dep_time`.
+fn simplified(name: &str) -> String {
+    name.trim().to_lowercase().replace([' ', '-'], "_")
+}
+
+/// For each field of a record, the one of `columns` that it names.
+fn named_columns(
+    record: &str,
+    format: &Format,
+    schema: &Schema,
+    columns: &[usize],
+) -> Vec<(String, Option<usize>)> {
+    let mut fields = Fields::default();
+    let count = format.split(record.as_bytes(), &mut fields).map_or(0, |()| fields.len());
+    let name_of = |index| fields.get(index, record).ok().flatten().unwrap_or_default();
+    let column_of = |name: &str| {
+        let find = |matches: &dyn Fn(&str) -> bool| {
+            columns.iter().copied().find(|index| matches(&schema.columns[*index].name))
+        };
+        find(&|column| column == name)
+            .or_else(|| find(&|column| simplified(column) == simplified(name)))
+    };
+    (0..count).map(name_of).map(|name| (name.to_owned(), column_of(name))).collect()
+}
+
+/// Reads a record as a header whose every field names one of `columns`. It may leave some out,
+/// unless they are `all_required`, but never a key column.
+pub(super) fn recognize(
+    record: &str,
+    format: &Format,
+    schema: &Schema,
+    columns: &[usize],
+    all_required: bool,
+) -> Option<Header> {
+    let others = DELIMITERS.into_iter().filter(|_| format.is_csv && !format.delimiter_was_given);
+    [format.delimiter].into_iter().chain(others).find_map(|delimiter| {
+        let mut format = format.clone();
+        format.delimiter = delimiter;
+        let mut names = named_columns(record, &format, schema, columns);
+        while names.pop_if(|(name, _)| name.trim().is_empty()).is_some() {}
+        let named: Vec<usize> =
+            names.into_iter().map(|(_, column)| column).collect::<Option<_>>()?;
+        let times_named = |index: &usize| named.iter().filter(|named| *named == index).count();
+        let is_complete = columns.iter().all(|index| match times_named(index) {
+            0 => !all_required && !schema.columns[*index].is_key(),
+            times => times == 1,
+        });
+        is_complete.then_some(Header { delimiter, columns: named })
+    })
+}
+
+/// With no header recognized, the fields are taken by position, as PostgreSQL takes them. This
+/// refuses to when the first line suggests that they are in another order.
+pub(super) fn check_positional(
+    record: &str,
+    format: &Format,
+    schema: &Schema,
+    columns: &[usize],
+) -> Result<()> {
+    let names = named_columns(record, format, schema, columns);
+    let is_misplaced = |(position, (_, named)): (usize, &(String, Option<usize>))| {
+        named.is_some_and(|named| columns.get(position) != Some(&named))
+    };
+    if !names.iter().enumerate().any(is_misplaced) {
+        return Ok(());
+    }
+    let problem = match names.iter().find(|(_, named)| named.is_none()) {
+        Some((unknown, _)) => {
+            format!("the header names \"{unknown}\", which is not among the columns to load")
+        }
+        None => "the header leaves out or repeats a column to load".into(),
+    };
+    Err(Error::new(code::BAD_COPY_FORMAT, problem).with_hint(
+        "Correct the header, or list the columns in the file's order: COPY t (a, b) FROM ...",
+    ))
+}

@@ -1,0 +1,68 @@
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use barrow_engine::Engine;
+use tempfile::TempDir;
+
+use crate::error::{Error, Result, code};
+use crate::query::Analytics;
+use crate::session::Session;
+use crate::settings::Config;
+
+/// An open database. Clones share it, and it closes when they and their sessions are gone.
+#[derive(Clone)]
+pub struct Database(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    /// Started by the first query that needs it.
+    analytics: OnceLock<Result<Analytics>>,
+    pub engine: Engine,
+    pub config: Config,
+    /// Dropped last, once the engine has closed.
+    _temporary: Option<TempDir>,
+}
+
+impl Database {
+    /// Opens the database in a directory, creating it if need be. One process may at a time.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path, Config::default())
+    }
+
+    pub fn open_with(path: impl AsRef<Path>, config: Config) -> Result<Self> {
+        Self::new(path.as_ref(), config, None)
+    }
+
+    /// A database that is removed when it closes.
+    pub fn temporary(config: Config) -> Result<Self> {
+        let directory = tempfile::Builder::new().prefix("barrow-").tempdir();
+        let directory = directory.map_err(|error| {
+            Error::new(code::IO, format!("could not make a temporary directory: {error}"))
+        })?;
+        Self::new(&directory.path().join("data"), config, Some(directory))
+    }
+
+    fn new(path: &Path, config: Config, temporary: Option<TempDir>) -> Result<Self> {
+        let engine = Engine::open(path, config.engine.clone())?;
+        Ok(Self(Arc::new(Shared {
+            analytics: OnceLock::new(),
+            engine,
+            config,
+            _temporary: temporary,
+        })))
+    }
+
+    pub fn session(&self) -> Session {
+        Session::new(self.0.clone())
+    }
+
+    /// The storage engine, for maintenance that SQL has no words for.
+    pub fn engine(&self) -> &Engine {
+        &self.0.engine
+    }
+}
+
+impl Shared {
+    pub fn analytics(&self) -> Result<&Analytics> {
+        self.analytics.get_or_init(|| Analytics::start(&self.config)).as_ref().map_err(Clone::clone)
+    }
+}

@@ -1,0 +1,260 @@
+//! The direct path: a `SELECT` of plain columns by key or slice goes straight to the engine's scan.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema as ArrowSchema, SchemaRef};
+use barrow_engine::{
+    ColumnType, Output, Projection, Role, ScalarType, Scan, Schema, Snapshot, Table,
+};
+use sqlparser::ast::{
+    self, Expr, LimitClause, OrderByKind, Query, SelectItem, SetExpr, TableFactor,
+};
+
+use crate::error::{Error, Result, code};
+use crate::key_filter::{KeyFilter, column_named};
+use crate::restriction::scan_direction;
+use crate::scope::Scope;
+use crate::syntax;
+use crate::term::{Binder, Inputs, Term, simple_call};
+use crate::value::Value;
+
+const LIMIT_TYPE: ColumnType = ColumnType::Scalar(ScalarType::BigInt);
+
+pub(crate) struct DirectRead {
+    pub table: Arc<Table>,
+    pub schema: SchemaRef,
+    projection: Arc<Projection>,
+    filter: KeyFilter,
+    pub reversed: bool,
+    limit: Option<Term>,
+}
+
+/// The output that `writetime(column)` or `ttl(column)` stands for, if `function` is one of them.
+pub(crate) fn cell_property(
+    function: &str,
+    schema: &Schema,
+    column: usize,
+) -> Option<Result<Output>> {
+    let output = match function {
+        "writetime" => Output::WriteTime(column),
+        "ttl" => Output::Ttl(column),
+        _ => return None,
+    };
+    let column = &schema.columns[column];
+    let what = format!("{function}() of \"{}\"", column.name);
+    Some(match column.column_type {
+        _ if column.is_key() => Err(Error::new(
+            code::INVALID_STATEMENT,
+            format!("there is no {what}, which is a key column"),
+        )),
+        ColumnType::Scalar(_) => Ok(output),
+        _ => Err(Error::unsupported(
+            what,
+            "Each element of a collection has its own; ask for a column that is not one.",
+        )),
+    })
+}
+
+pub(crate) fn output_field(output: Output, schema: &Schema) -> Field {
+    let column = &schema.columns[output.column()];
+    let name = match output {
+        Output::Value(_) => column.name.clone(),
+        Output::WriteTime(_) => format!("writetime({})", column.name),
+        Output::Ttl(_) => format!("ttl({})", column.name),
+    };
+    Field::new(name, output.column_type(schema).arrow(), true)
+}
+
+/// The one `SELECT` of a query that has at most `WHERE`, `ORDER BY` and `LIMIT` besides.
+fn plain_select(query: &Query) -> Option<(&ast::Select, &ast::ObjectName, Option<&ast::Ident>)> {
+    let Query {
+        with: None,
+        body,
+        order_by: _,
+        limit_clause: _,
+        fetch: None,
+        locks,
+        for_clause: None,
+        settings: None,
+        format_clause: None,
+        pipe_operators,
+    } = query
+    else {
+        return None;
+    };
+    let SetExpr::Select(select) = &**body else { return None };
+    let ast::Select {
+        distinct: None,
+        top: None,
+        exclude: None,
+        into: None,
+        prewhere: None,
+        having: None,
+        qualify: None,
+        group_by: ast::GroupByExpr::Expressions(groups, modifiers),
+        ..
+    } = &**select
+    else {
+        return None;
+    };
+    let [
+        ast::TableWithJoins {
+            relation:
+                TableFactor::Table {
+                    name,
+                    alias,
+                    args: None,
+                    version: None,
+                    sample: None,
+                    with_hints,
+                    with_ordinality: false,
+                    ..
+                },
+            joins,
+        },
+    ] = select.from.as_slice()
+    else {
+        return None;
+    };
+    let other_clauses = [
+        locks.len(),
+        pipe_operators.len(),
+        groups.len(),
+        modifiers.len(),
+        joins.len(),
+        with_hints.len(),
+    ];
+    let dialect_clauses = [
+        select.lateral_views.len(),
+        select.connect_by.len(),
+        select.cluster_by.len(),
+        select.distribute_by.len(),
+        select.sort_by.len(),
+        select.named_window.len(),
+    ];
+    let is_plain = other_clauses.iter().chain(&dialect_clauses).all(|count| *count == 0)
+        && alias.as_ref().is_none_or(|alias| alias.columns.is_empty());
+    is_plain.then_some((select, name, alias.as_ref().map(|alias| &alias.name)))
+}
+
+fn outputs_of(
+    items: &[SelectItem],
+    schema: &Schema,
+    qualifier: &str,
+) -> Option<Vec<(Output, Field)>> {
+    let output_of = |expr: &Expr| {
+        column_named(expr, schema, qualifier).map(Output::Value).or_else(|| {
+            let (function, arguments) = simple_call(expr)?;
+            let [column] = arguments.as_slice() else { return None };
+            cell_property(&function, schema, column_named(column, schema, qualifier)?)?.ok()
+        })
+    };
+    let named = |output| (output, output_field(output, schema));
+    let mut outputs = Vec::new();
+    for item in items {
+        match item {
+            SelectItem::Wildcard(options) if options.to_string().is_empty() => {
+                outputs.extend((0..schema.columns.len()).map(Output::Value).map(named));
+            }
+            SelectItem::UnnamedExpr(expr) => outputs.push(named(output_of(expr)?)),
+            SelectItem::ExprWithAlias { expr, alias } => {
+                let (output, field) = named(output_of(expr)?);
+                outputs.push((output, field.with_name(syntax::normalize(alias))));
+            }
+            _ => return None,
+        }
+    }
+    Some(outputs).filter(|outputs| !outputs.is_empty())
+}
+
+/// The key position that each `ORDER BY` item names, and whether it descends.
+fn key_order(
+    query: &Query,
+    outputs: &[(Output, Field)],
+    schema: &Schema,
+    qualifier: &str,
+) -> Option<Vec<(usize, bool)>> {
+    let items = match &query.order_by {
+        None => &[][..],
+        Some(ast::OrderBy { kind: OrderByKind::Expressions(items), interpolate: None }) => items,
+        Some(_) => return None,
+    };
+    let key_item = |item: &ast::OrderByExpr| {
+        let index = column_named(&item.expr, schema, qualifier)?;
+        let column = &schema.columns[index];
+        // ORDER BY takes a name for an output first.
+        let is_shadowed = outputs
+            .iter()
+            .any(|(output, field)| *field.name() == column.name && *output != Output::Value(index));
+        match column.role {
+            Role::Key(position) if !is_shadowed && item.with_fill.is_none() => {
+                Some((position, item.options.asc == Some(false)))
+            }
+            _ => None,
+        }
+    };
+    items.iter().map(key_item).collect()
+}
+
+impl DirectRead {
+    /// Returns nothing if the query needs DataFusion.
+    pub fn bind(query: &Query, scope: &Scope, binder: &mut Binder) -> Result<Option<Self>> {
+        let Some((select, name, alias)) = plain_select(query) else { return Ok(None) };
+        let Some(table) = scope.find_by_object_name(name) else { return Ok(None) };
+        let (schema, qualifier) =
+            (&*table.schema, alias.map_or_else(|| table.name.table.clone(), syntax::normalize));
+        let Some(outputs) = outputs_of(&select.projection, schema, &qualifier) else {
+            return Ok(None);
+        };
+        let Some(filter) = KeyFilter::bind(select.selection.as_ref(), schema, &qualifier, binder)?
+        else {
+            return Ok(None);
+        };
+        let order = key_order(query, &outputs, schema, &qualifier);
+        let Some(reversed) = order.and_then(|order| {
+            scan_direction(schema, order, |position| filter.has_one_value(position))
+        }) else {
+            return Ok(None);
+        };
+        let limit = match &query.limit_clause {
+            None => None,
+            Some(LimitClause::LimitOffset { limit: Some(limit), offset: None, limit_by })
+                if limit_by.is_empty() =>
+            {
+                let Some(limit) = binder.try_bind(limit, LIMIT_TYPE)? else { return Ok(None) };
+                Some(limit)
+            }
+            Some(_) => return Ok(None),
+        };
+        let (outputs, fields): (_, Vec<_>) = outputs.into_iter().unzip();
+        let projection = Projection::new(schema, outputs, None);
+        Ok(Some(Self {
+            table,
+            schema: Arc::new(ArrowSchema::new(fields)),
+            projection,
+            filter,
+            reversed,
+            limit,
+        }))
+    }
+
+    #[inline]
+    pub fn scan(&self, snapshot: Snapshot, parameters: &[Value]) -> Result<Scan> {
+        let inputs = Inputs { parameters, computed: &[], now: snapshot.now };
+        let limit = match self
+            .limit
+            .as_ref()
+            .map(|limit| limit.evaluate_as(LIMIT_TYPE, &inputs))
+            .transpose()?
+            .as_deref()
+        {
+            Some(Value::Int(..0)) => {
+                return Err(Error::new(code::INVALID_PARAMETER, "LIMIT must not be negative"));
+            }
+            Some(Value::Int(limit)) => Some(*limit as usize),
+            _ => None,
+        };
+        let ranges = self.filter.ranges(&self.table.schema, &inputs)?;
+        Ok(Scan::new(snapshot, self.projection.clone(), ranges).ordered(self.reversed, limit))
+    }
+}

@@ -1,0 +1,189 @@
+//! Errors and notices, as PostgreSQL reports them.
+
+use std::fmt;
+
+use barrow_engine as engine;
+use sqlparser::tokenizer::Location;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The SQLSTATE codes that Barrow reports.
+pub mod code {
+    pub const NOTICE: &str = "00000";
+    pub const WARNING: &str = "01000";
+    pub const PROTOCOL_VIOLATION: &str = "08P01";
+    pub const NOT_SUPPORTED: &str = "0A000";
+    pub const DATA_EXCEPTION: &str = "22000";
+    pub const OUT_OF_RANGE: &str = "22003";
+    pub const INVALID_DATETIME: &str = "22007";
+    pub const DIVISION_BY_ZERO: &str = "22012";
+    pub const INVALID_ENCODING: &str = "22021";
+    pub const INVALID_PARAMETER: &str = "22023";
+    pub const INVALID_SUBSCRIPT: &str = "2202E";
+    pub const INVALID_TEXT: &str = "22P02";
+    pub const INVALID_BINARY: &str = "22P03";
+    pub const BAD_COPY_FORMAT: &str = "22P04";
+    pub const NULL_NOT_ALLOWED: &str = "23502";
+    pub const UNKNOWN_STATEMENT: &str = "26000";
+    pub const DEPENDENT_OBJECTS: &str = "2BP01";
+    pub const UNKNOWN_PORTAL: &str = "34000";
+    pub const UNKNOWN_SCHEMA: &str = "3F000";
+    pub const SYNTAX: &str = "42601";
+    pub const DUPLICATE_COLUMN: &str = "42701";
+    pub const AMBIGUOUS_COLUMN: &str = "42702";
+    pub const UNKNOWN_COLUMN: &str = "42703";
+    pub const UNKNOWN_OBJECT: &str = "42704";
+    pub const GROUPING: &str = "42803";
+    pub const TYPE_MISMATCH: &str = "42804";
+    pub const UNKNOWN_FUNCTION: &str = "42883";
+    pub const RESERVED_NAME: &str = "42939";
+    pub const INVALID_STATEMENT: &str = "42000";
+    pub const UNKNOWN_TABLE: &str = "42P01";
+    pub const UNKNOWN_PARAMETER: &str = "42P02";
+    pub const DUPLICATE_STATEMENT: &str = "42P05";
+    pub const DUPLICATE_SCHEMA: &str = "42P06";
+    pub const DUPLICATE_TABLE: &str = "42P07";
+    pub const INVALID_DEFINITION: &str = "42P16";
+    pub const INSUFFICIENT_RESOURCES: &str = "53000";
+    pub const DISK_FULL: &str = "53100";
+    pub const OUT_OF_MEMORY: &str = "53200";
+    pub const LIMIT_EXCEEDED: &str = "54000";
+    pub const TOO_COMPLEX: &str = "54001";
+    pub const IN_USE: &str = "55006";
+    pub const FIXED_SETTING: &str = "55P02";
+    pub const CANCELED: &str = "57014";
+    pub const SHUTDOWN: &str = "57P01";
+    pub const IO: &str = "58030";
+    pub const INTERNAL: &str = "XX000";
+    pub const CORRUPT: &str = "XX001";
+}
+
+/// A place in the text of a statement. Both count from 1, and columns count characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub line: usize,
+    pub column: usize,
+}
+
+impl Position {
+    /// The number of this character in `text`, from 1.
+    pub fn offset_in(self, text: &str) -> usize {
+        let earlier_lines = text.split_inclusive('\n').take(self.line - 1);
+        earlier_lines.map(|line| line.chars().count()).sum::<usize>() + self.column
+    }
+}
+
+/// What an error, a warning or a notice says.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    /// The SQLSTATE.
+    pub code: &'static str,
+    pub message: String,
+    pub detail: Option<String>,
+    pub hint: Option<String>,
+    pub position: Option<Position>,
+}
+
+impl Report {
+    pub(crate) fn new(code: &'static str, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), detail: None, hint: None, position: None }
+    }
+
+    pub(crate) fn notice(message: impl Into<String>) -> Self {
+        Self::new(code::NOTICE, message)
+    }
+
+    /// `NOTICE`, `WARNING` or `ERROR`.
+    pub fn severity(&self) -> &'static str {
+        match self.code {
+            code::NOTICE => "NOTICE",
+            code::WARNING => "WARNING",
+            _ => "ERROR",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Box<Report>);
+
+impl Error {
+    pub fn new(code: &'static str, message: impl Into<String>) -> Self {
+        Report::new(code, message).into()
+    }
+
+    pub(crate) fn unsupported(what: impl fmt::Display, instead: impl Into<String>) -> Self {
+        Self::new(code::NOT_SUPPORTED, format!("{what} is not supported")).with_hint(instead)
+    }
+
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.0.hint = Some(hint.into());
+        self
+    }
+
+    pub(crate) fn with_detail(mut self, detail: impl Into<String>) -> Self {
+        self.0.detail = Some(detail.into());
+        self
+    }
+
+    /// Puts `context` before the message.
+    pub fn within(mut self, context: impl fmt::Display) -> Self {
+        self.0.message = format!("{context}: {}", self.0.message);
+        self
+    }
+
+    /// Gives the error a position, unless it has a more exact one already.
+    pub(crate) fn at(mut self, location: Location) -> Self {
+        if self.0.position.is_none() && location.line > 0 {
+            self.0.position =
+                Some(Position { line: location.line as usize, column: location.column as usize });
+        }
+        self
+    }
+}
+
+impl From<Report> for Error {
+    fn from(report: Report) -> Self {
+        Self(Box::new(report))
+    }
+}
+
+impl std::ops::Deref for Error {
+    type Target = Report;
+
+    fn deref(&self) -> &Report {
+        &self.0
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<engine::Error> for Error {
+    fn from(error: engine::Error) -> Self {
+        use engine::{Error as Engine, Object};
+        let code = match &error {
+            Engine::Arrow(arrow) => return crate::query::translate_error(arrow),
+            Engine::AlreadyExists(Object::Keyspace(_)) => code::DUPLICATE_SCHEMA,
+            Engine::AlreadyExists(Object::Table(_)) => code::DUPLICATE_TABLE,
+            Engine::NotFound(Object::Keyspace(_)) => code::UNKNOWN_SCHEMA,
+            Engine::NotFound(Object::Table(_)) => code::UNKNOWN_TABLE,
+            Engine::Invalid(_) => code::INVALID_DEFINITION,
+            Engine::LimitExceeded(_) => code::LIMIT_EXCEEDED,
+            Engine::Locked(_) => code::IN_USE,
+            Engine::Corrupt { .. } | Engine::Malformed(_) => code::CORRUPT,
+            Engine::UnknownFormat { .. } => code::NOT_SUPPORTED,
+            Engine::Io { source, .. } if source.kind() == std::io::ErrorKind::StorageFull => {
+                code::DISK_FULL
+            }
+            Engine::Io { .. } | Engine::Stopped(_) => code::IO,
+            Engine::Backlogged(_) => code::INSUFFICIENT_RESOURCES,
+            Engine::Closed => code::SHUTDOWN,
+        };
+        Self::new(code, error.to_string())
+    }
+}

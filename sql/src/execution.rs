@@ -1,0 +1,58 @@
+//! One run of one statement.
+
+use std::sync::Arc;
+
+use barrow_engine::{Counts, Engine, SeqNo};
+
+use crate::database::Shared;
+use crate::direct::DirectRead;
+use crate::error::Result;
+use crate::meter::{Meter, MeteredScan};
+use crate::query::{Query, Running};
+use crate::settings::Settings;
+use crate::value::Value;
+
+pub(crate) struct Execution<'a> {
+    pub shared: &'a Arc<Shared>,
+    pub settings: &'a Settings,
+    pub parameters: &'a [Value],
+    pub meter: &'a Arc<Meter>,
+    /// The previous statement's.
+    pub last_meter: Option<&'a Meter>,
+    /// The session's last commit, which it sees even before that is durable.
+    pub own_seq: SeqNo,
+}
+
+impl Execution<'_> {
+    pub fn engine(&self) -> &Engine {
+        &self.shared.engine
+    }
+
+    /// The tombstones that the session's previous statement wrote and read.
+    pub fn last_counts(&self) -> (Counts, Counts) {
+        self.last_meter.map(Meter::counts).unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn scan(&self, direct: &DirectRead, always_reports: bool) -> Result<MeteredScan> {
+        let scan =
+            direct.scan(self.engine().snapshot(&direct.table, self.own_seq), self.parameters)?;
+        Ok(MeteredScan::new(scan, self.meter.clone(), 0, always_reports))
+    }
+
+    /// Starts a query on a snapshot that includes commit `seq`.
+    pub fn start(&self, query: &Query, seq: SeqNo) -> Result<Running> {
+        let physical = self.engine().blocking(|| query.instantiate(self, seq))?;
+        physical.start(self.shared, query.schema.clone())
+    }
+
+    pub fn single_row(&self, query: &Query) -> Result<Vec<Value>> {
+        let (mut running, mut row) = (self.start(query, self.own_seq)?, Vec::new());
+        while let Some(batch) = running.next_batch()? {
+            if batch.num_rows() > 0 {
+                row = batch.columns().iter().map(|column| Value::from_array(column, 0)).collect();
+            }
+        }
+        Ok(row)
+    }
+}

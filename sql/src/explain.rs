@@ -1,0 +1,114 @@
+//! `EXPLAIN` and `EXPLAIN ANALYZE`.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow::array::{RecordBatch, StringViewArray};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use barrow_engine::Counts;
+
+use crate::error::Result;
+use crate::execution::Execution;
+use crate::meter::{self, MeteredScan};
+use crate::prepared::Plan;
+use crate::write::{Reach, Written};
+
+pub(crate) fn schema() -> SchemaRef {
+    Arc::new(Schema::new(vec![Field::new("QUERY PLAN", DataType::Utf8View, true)]))
+}
+
+fn tombstone_line(verb: &str, counts: &Counts) -> String {
+    format!("Tombstones {verb}: {} ({})", counts.total(), meter::by_kind(counts))
+}
+
+fn drain(mut scan: MeteredScan) -> Result<u64> {
+    let mut rows = 0;
+    while let Some(batch) = scan.next_batch()? {
+        rows += batch.rows as u64;
+    }
+    Ok(rows)
+}
+
+/// With `analyze` the statement really runs, and a write's commit is returned. Without it a read
+/// runs only its scans, and a write commits nothing; no threshold then aborts, so that this can
+/// explain a statement that one does abort.
+pub(crate) fn run(
+    plan: &Plan,
+    analyze: bool,
+    execution: &Execution,
+) -> Result<(RecordBatch, Option<Written>)> {
+    let started = Instant::now();
+    if !analyze {
+        execution.meter.lift_limits();
+    }
+    let (mut lines, mut written, mut rows) = (Vec::new(), None, 0);
+    match plan {
+        Plan::Direct(direct) => {
+            lines.push(format!(
+                "Direct scan of {}{}",
+                direct.table.name,
+                if direct.reversed { ", in reverse" } else { "" }
+            ));
+            rows = drain(execution.scan(direct, true)?)?;
+        }
+        Plan::Query(query) => {
+            let physical = query.instantiate(execution, execution.own_seq)?;
+            lines.extend(physical.describe().lines().map(String::from));
+            if analyze {
+                let mut running = physical.start(execution.shared, query.schema.clone())?;
+                while let Some(batch) = running.next_batch()? {
+                    rows += batch.num_rows() as u64;
+                }
+            } else {
+                physical.scans().into_iter().try_for_each(|scan| drain(scan).map(drop))?;
+            }
+        }
+        Plan::Insert(insert) => {
+            lines.push(format!("Insert into {}", insert.layout.table.name));
+            written = Some(insert.run(execution, analyze)?);
+        }
+        Plan::Modify(modify) => {
+            let reach = match modify.reach {
+                Reach::Keys(_) => "by key",
+                Reach::Spans(..) => "by key range",
+                Reach::Selected => "row by row, after a scan",
+            };
+            lines.push(format!(
+                "{} {} {reach}",
+                if modify.is_delete { "Delete from" } else { "Update" },
+                modify.table.name
+            ));
+            written = Some(modify.run(execution, analyze)?);
+        }
+        Plan::Copy(_) | Plan::Explain { .. } | Plan::Command(_) => {
+            unreachable!("the parser allows none of these")
+        }
+    }
+
+    match &written {
+        Some(written) => {
+            lines.push(format!("Rows affected: {}", written.rows));
+            lines.push(tombstone_line("written", &written.commit.tombstones));
+        }
+        None => lines.extend(analyze.then(|| format!("Rows returned: {rows}"))),
+    }
+    let total = execution.meter.total();
+    if total.is_some() || written.is_none() {
+        lines
+            .push(format!("Live rows read: {}", total.as_ref().map_or(0, |total| total.live_rows)));
+        lines.push(tombstone_line("read", &execution.meter.counts().1));
+        lines.extend(
+            total
+                .as_ref()
+                .and_then(|total| total.worst_partition())
+                .map(|worst| format!("Worst partition: {worst}")),
+        );
+    }
+    lines.extend(
+        analyze.then(|| format!("Execution time: {:.3} ms", started.elapsed().as_secs_f64() * 1e3)),
+    );
+    Ok((
+        RecordBatch::try_new(schema(), vec![Arc::new(StringViewArray::from(lines))])?,
+        written.filter(|_| analyze),
+    ))
+}

@@ -1,0 +1,309 @@
+//! Adds up the tombstones that a statement's scans pass, and warns or aborts at the thresholds.
+
+use std::sync::Arc;
+
+use barrow_engine::{Batch, Counts, Kind, Scan, Table, Tally, Threshold};
+use parking_lot::Mutex;
+
+use crate::error::{Error, Report, Result, code};
+use crate::key_text;
+use crate::settings::{
+    DEFAULT_FAILURE_THRESHOLD, DEFAULT_WARN_THRESHOLD, FAILURE_THRESHOLD, Settings, WARN_THRESHOLD,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Thresholds {
+    pub warn: Option<Threshold>,
+    pub failure: Option<Threshold>,
+}
+
+impl From<&Settings> for Thresholds {
+    fn from(settings: &Settings) -> Self {
+        Self { warn: settings.warn_threshold, failure: settings.failure_threshold }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Meter {
+    session: Thresholds,
+    server: Thresholds,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    /// Sorted by their numbers.
+    reads: Vec<Read>,
+    written: Counts,
+    is_unlimited: bool,
+}
+
+/// What one scan has passed so far.
+#[derive(Debug)]
+struct Read {
+    number: usize,
+    table: Arc<Table>,
+    tally: Tally,
+    live_rows: u64,
+}
+
+/// A threshold, and whether it is the table's own. If so it limits what is read of that table;
+/// if not, what is read of all tables without their own.
+#[derive(Clone, Copy, PartialEq)]
+struct Limit {
+    threshold: Option<Threshold>,
+    is_own: bool,
+}
+
+/// The reads that one limit applies to, added up.
+pub(crate) struct Total {
+    /// The one with the most tombstones.
+    pub table: Arc<Table>,
+    pub counts: Counts,
+    pub live_rows: u64,
+    worst_partition: Option<String>,
+}
+
+/// A scan that reports to a meter.
+pub(crate) struct MeteredScan {
+    scan: Scan,
+    meter: Arc<Meter>,
+    /// Splits of one scan are numbered in key order.
+    number: usize,
+    reported: u64,
+    /// Whether its live rows matter even if it meets no tombstone.
+    always_reports: bool,
+}
+
+impl MeteredScan {
+    pub fn new(scan: Scan, meter: Arc<Meter>, number: usize, always_reports: bool) -> Self {
+        Self { scan, meter, number, reported: 0, always_reports }
+    }
+
+    #[inline]
+    pub fn next_batch(&mut self) -> Result<Option<Batch>> {
+        let batch = self.scan.next_batch()?;
+        let total = self.scan.tally().counts.total();
+        if total > 0 || self.always_reports {
+            self.meter.report(
+                self.number,
+                &self.scan,
+                std::mem::replace(&mut self.reported, total) < total,
+            )?;
+        }
+        Ok(batch)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.scan.is_finished()
+    }
+}
+
+impl Meter {
+    pub fn new(session: Thresholds, server: Thresholds) -> Arc<Self> {
+        Arc::new(Self { session, server, state: Mutex::default() })
+    }
+
+    pub fn set_written(&self, written: Counts) {
+        self.state.lock().written = written;
+    }
+
+    /// From now on it only counts.
+    pub fn lift_limits(&self) {
+        self.state.lock().is_unlimited = true;
+    }
+
+    /// The tombstones written and read so far.
+    pub fn counts(&self) -> (Counts, Counts) {
+        let state = self.state.lock();
+        (state.written, sum(state.reads.iter()))
+    }
+
+    fn limit(&self, table: &Table, pick: fn(Thresholds) -> Option<Threshold>) -> Limit {
+        let options = table.options();
+        let own = pick(Thresholds {
+            warn: options.tombstone_warn_threshold,
+            failure: options.tombstone_failure_threshold,
+        });
+        let session = pick(self.session);
+        Limit {
+            threshold: session.or(own).or(pick(self.server)),
+            is_own: session.is_none() && own.is_some(),
+        }
+    }
+
+    fn under_same_limit<'a>(
+        &'a self,
+        reads: &'a [Read],
+        table: &'a Arc<Table>,
+        pick: fn(Thresholds) -> Option<Threshold>,
+    ) -> impl Iterator<Item = &'a Read> + Clone {
+        let is_own = self.limit(table, pick).is_own;
+        reads.iter().filter(move |read| {
+            Arc::ptr_eq(&read.table, table) || !is_own && !self.limit(&read.table, pick).is_own
+        })
+    }
+
+    fn report(&self, number: usize, scan: &Scan, has_new_tombstones: bool) -> Result<()> {
+        let (table, State { reads, is_unlimited, .. }) =
+            (&scan.snapshot().table, &mut *self.state.lock());
+        let index =
+            reads.binary_search_by_key(&number, |read| read.number).unwrap_or_else(|index| {
+                reads.insert(
+                    index,
+                    Read { number, table: table.clone(), tally: Tally::default(), live_rows: 0 },
+                );
+                index
+            });
+        reads[index].live_rows = scan.live_rows();
+        if !has_new_tombstones {
+            return Ok(());
+        }
+        reads[index].tally.clone_from(scan.tally());
+
+        let pick = |thresholds: Thresholds| thresholds.failure;
+        let set = self.limit(table, pick).threshold;
+        let threshold = set.unwrap_or(DEFAULT_FAILURE_THRESHOLD);
+        if threshold == Threshold::Off || *is_unlimited {
+            return Ok(());
+        }
+        let counts = sum(self.under_same_limit(reads, table, pick));
+        // Until someone sets the threshold, ordinary data must not abort ordinary queries.
+        if !threshold
+            .is_exceeded_by(counts.total() - if set.is_some() { 0 } else { counts.incidental })
+        {
+            return Ok(());
+        }
+        let total =
+            Total::of(self.under_same_limit(reads, table, pick)).expect("this read is among them");
+        let message = format!(
+            "Scanned over {threshold} tombstones in {}; query aborted (see {FAILURE_THRESHOLD})",
+            total.table.name
+        );
+        tracing::warn!("{message}");
+        let hint = format!(
+            "{} To lift the limit, SET {FAILURE_THRESHOLD} = off, or to a higher number.",
+            total.advice(set.is_some())
+        );
+        Err(Error::new(code::LIMIT_EXCEEDED, message).with_detail(total.detail()).with_hint(hint))
+    }
+
+    /// One for each limit that the statement went over. They are logged too, without their keys.
+    pub fn warnings(&self) -> Vec<Report> {
+        let (pick, reads) = (|thresholds: Thresholds| thresholds.warn, &self.state.lock().reads);
+        let mut warnings = Vec::new();
+        for read in reads {
+            let group = self.under_same_limit(reads, &read.table, pick);
+            let threshold =
+                self.limit(&read.table, pick).threshold.unwrap_or(DEFAULT_WARN_THRESHOLD);
+            let is_first = group.clone().next().is_some_and(|first| first.number == read.number);
+            if is_first
+                && threshold.is_exceeded_by(sum(group.clone()).total())
+                && let Some(total) = Total::of(group)
+            {
+                let Total { table, counts, live_rows, .. } = &total;
+                let message = format!(
+                    "Read {live_rows} live rows and {} tombstones in {} (see {WARN_THRESHOLD})",
+                    counts.total(),
+                    table.name
+                );
+                if crate::log_limit::admits() {
+                    tracing::warn!("{message}");
+                }
+                let mut hint = total.advice(true);
+                if counts.incidental > 0
+                    && self.limit(table, |thresholds| thresholds.failure).threshold.is_none()
+                {
+                    hint += &format!(
+                        " Tombstones from NULLs and collection overwrites never abort a query unless {FAILURE_THRESHOLD} is set."
+                    );
+                }
+                warnings.push(Report {
+                    detail: Some(total.detail()),
+                    hint: Some(hint),
+                    ..Report::new(code::WARNING, message)
+                });
+            }
+        }
+        warnings
+    }
+
+    pub fn total(&self) -> Option<Total> {
+        Total::of(self.state.lock().reads.iter())
+    }
+}
+
+fn sum<'a>(reads: impl Iterator<Item = &'a Read>) -> Counts {
+    let mut counts = Counts::default();
+    reads.for_each(|read| counts += read.tally.counts);
+    counts
+}
+
+/// `partition 0, row 2, ...`
+pub(crate) fn by_kind(counts: &Counts) -> String {
+    Kind::ALL.map(|kind| format!("{kind} {}", counts[kind])).join(", ")
+}
+
+impl Total {
+    fn of<'a>(reads: impl Iterator<Item = &'a Read> + Clone) -> Option<Self> {
+        let of_table = |table: &'a Arc<Table>| {
+            reads.clone().filter(move |read| Arc::ptr_eq(&read.table, table))
+        };
+        let table = reads
+            .clone()
+            .map(|read| &read.table)
+            .min_by_key(|table| std::cmp::Reverse(sum(of_table(table)).total()))?;
+        let mut tally = Tally::default();
+        of_table(table).for_each(|read| tally.append(&read.tally));
+        let worst_partition = tally.worst_partition().map(|(key, count)| {
+            format!("({}), with {count}", key_text::partition(&table.schema, key))
+        });
+        Some(Self {
+            table: table.clone(),
+            counts: sum(reads.clone()),
+            live_rows: reads.map(|read| read.live_rows).sum(),
+            worst_partition,
+        })
+    }
+
+    pub fn worst_partition(&self) -> Option<&str> {
+        self.worst_partition.as_deref()
+    }
+
+    fn detail(&self) -> String {
+        let worst = self.worst_partition().map(|worst| format!(" Worst partition: {worst}."));
+        format!("Tombstones by kind: {}.{}", by_kind(&self.counts), worst.unwrap_or_default())
+    }
+
+    /// What to do about the commonest kind, among all kinds or only those that a delete makes.
+    fn advice(&self, of_all_kinds: bool) -> String {
+        let is_mostly_incidental =
+            2 * self.counts.incidental > self.counts[Kind::Cell] + self.counts[Kind::Collection];
+        let kinds = Kind::ALL.into_iter().rev();
+        let kinds = kinds.filter(|kind| {
+            of_all_kinds || !is_mostly_incidental || !matches!(kind, Kind::Cell | Kind::Collection)
+        });
+        let advice = match kinds.max_by_key(|kind| self.counts[*kind]).unwrap_or(Kind::Row) {
+            Kind::Partition => {
+                "Most are deleted partitions: restrict the partition key, or delete a range of partitions in one statement."
+            }
+            Kind::Row => {
+                "Most are deleted rows: start the scan after them, or delete a range in one statement, which leaves one tombstone."
+            }
+            Kind::Range => {
+                "Most are deleted ranges: delete fewer and wider ones, since a wider range replaces those it covers."
+            }
+            Kind::Cell => {
+                "Most are NULL or deleted cells: select fewer columns, or write UNSET in place of NULL (SET null_writes = 'skip' does so for INSERT and COPY)."
+            }
+            Kind::Collection => {
+                "Most come from assigning whole collections: add to them with c = c + ... instead, or leave them out of the query."
+            }
+            Kind::Ttl => {
+                "Most have expired: restrict the scan to keys that are younger than the TTL."
+            }
+        };
+        let grace = self.table.options().gc_grace_seconds;
+        format!("{advice} COMPACT purges them once gc_grace_seconds ({grace}) has passed.")
+    }
+}

@@ -1,0 +1,64 @@
+//! DataFusion as Barrow sets it up, on threads of its own so that it never stalls a key lookup.
+
+use std::sync::Arc;
+
+use datafusion::execution::memory_pool::GreedyMemoryPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionConfig;
+use tokio::runtime::{Builder, Handle, Runtime};
+
+use super::{checked, functions};
+use crate::error::{Error, Result, code};
+use crate::settings::Config;
+
+/// Expressions nest deeply enough to need more than the default.
+pub const THREAD_STACK_BYTES: usize = 64 << 20;
+
+pub(crate) struct Analytics {
+    pub(super) state: SessionState,
+    pub(super) handle: Handle,
+    runtime: Option<Runtime>,
+}
+
+impl Analytics {
+    pub fn start(config: &Config) -> Result<Self> {
+        let mut options = SessionConfig::new().with_create_default_catalog_and_schema(false);
+        // Scans split themselves in key order, which dealing batches round would lose.
+        options.options_mut().optimizer.enable_round_robin_repartition = false;
+        let pool = Arc::new(GreedyMemoryPool::new(config.engine.query_memory_bytes()));
+        let mut builder = SessionStateBuilder::new_with_default_features()
+            .with_config(options)
+            .with_runtime_env(RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc()?)
+            .with_analyzer_rule(Arc::new(checked::CheckedArithmetic));
+        builder.scalar_functions().get_or_insert_default().extend(functions::all());
+        builder.aggregate_functions().get_or_insert_default().push(checked::sum());
+
+        let runtime = Builder::new_multi_thread()
+            .thread_name("barrow-query")
+            .thread_stack_size(THREAD_STACK_BYTES)
+            .on_thread_start(barrow_engine::yield_to_requests)
+            .enable_time()
+            .build()
+            .map_err(|error| {
+                Error::new(
+                    code::INSUFFICIENT_RESOURCES,
+                    format!("could not start query threads: {error}"),
+                )
+            })?;
+        Ok(Self {
+            state: builder.build(),
+            handle: runtime.handle().clone(),
+            runtime: Some(runtime),
+        })
+    }
+}
+
+impl Drop for Analytics {
+    /// A plain drop would wait, which panics inside the caller's own runtime.
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Functions that Barrow adds to DataFusion's, worked out value by value.
+
+use std::sync::Arc;
+
+use arrow::array::new_empty_array;
+use arrow::datatypes::DataType;
+use barrow_engine::{ColumnType, ScalarType};
+use datafusion::common::{Result as DataFusionResult, ScalarValue};
+use datafusion::logical_expr::{
+    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
+    Volatility,
+};
+
+use crate::error::{Error, Result, code};
+use crate::settings::FIXED_SETTINGS;
+use crate::syntax::{MAP_LITERAL, SET_LITERAL};
+use crate::value::{Value, column_type_of};
+use crate::write::element_path;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Kind {
+    /// A cast that reads or writes text as literals and results do.
+    Convert(DataType),
+    Set,
+    Map,
+    RandomUuid,
+    Version,
+    /// These two stand for a column of a scan, which replaces them before anything runs.
+    WriteTime,
+    Ttl,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Function {
+    name: &'static str,
+    kind: Kind,
+    signature: Signature,
+}
+
+fn function(name: &'static str, kind: Kind) -> Arc<ScalarUDF> {
+    let signature = match kind {
+        Kind::RandomUuid => Signature::nullary(Volatility::Volatile),
+        Kind::Version => Signature::nullary(Volatility::Immutable),
+        Kind::Set | Kind::Map => Signature::one_of(
+            vec![TypeSignature::VariadicAny, TypeSignature::Nullary],
+            Volatility::Immutable,
+        ),
+        Kind::Convert(_) | Kind::WriteTime | Kind::Ttl => Signature::any(1, Volatility::Immutable),
+    };
+    Arc::new(ScalarUDF::new_from_impl(Function { name, kind, signature }))
+}
+
+pub(super) fn all() -> [Arc<ScalarUDF>; 7] {
+    [
+        function(SET_LITERAL, Kind::Set),
+        function(MAP_LITERAL, Kind::Map),
+        function("uuid", Kind::RandomUuid),
+        function("gen_random_uuid", Kind::RandomUuid),
+        function("version", Kind::Version),
+        function("writetime", Kind::WriteTime),
+        function("ttl", Kind::Ttl),
+    ]
+}
+
+pub(super) fn convert(target: DataType) -> Arc<ScalarUDF> {
+    function("convert", Kind::Convert(target))
+}
+
+/// The type that holds all of these, as far as numbers go; otherwise that of the first.
+fn element_type<'a>(types: impl Iterator<Item = &'a DataType>) -> ScalarType {
+    let types = types.filter_map(|data_type| column_type_of(data_type)?.scalar());
+    types
+        .reduce(|known, next| if next == ScalarType::Double { next } else { known })
+        .unwrap_or(ScalarType::Text)
+}
+
+/// Sorted and without repeats, as a stored collection is. Of equal keys the last is kept.
+fn in_stored_order<T>(
+    items: impl Iterator<Item = (Value, T)>,
+    key_type: ScalarType,
+) -> Result<Vec<(Value, T)>> {
+    let keyed = items.map(|(key, item)| {
+        let key = key.coerce(ColumnType::Scalar(key_type))?.into_owned();
+        Ok((element_path(&key, key_type), (key, item)))
+    });
+    Ok(keyed.collect::<Result<std::collections::BTreeMap<_, _>>>()?.into_values().collect())
+}
+
+impl Function {
+    fn call(&self, mut arguments: Vec<Value>, result: ColumnType) -> Result<Value> {
+        Ok(match (&self.kind, result) {
+            (Kind::Set | Kind::Map, _) if arguments.iter().any(Value::is_null) => {
+                return Err(Error::new(code::NULL_NOT_ALLOWED, "a collection cannot hold NULL"));
+            }
+            (Kind::Convert(_), _) => match arguments.remove(0) {
+                value if result == ColumnType::Scalar(ScalarType::Text) && !value.is_null() => {
+                    Value::Text(value.to_string())
+                }
+                value => value,
+            },
+            (Kind::Map, ColumnType::Map(key_type, _)) if arguments.len().is_multiple_of(2) => {
+                Value::Map(in_stored_order(
+                    arguments.chunks(2).map(|entry| (entry[0].clone(), entry[1].clone())),
+                    key_type,
+                )?)
+            }
+            (Kind::Map, _) => {
+                return Err(Error::new(code::SYNTAX, "each key of a map needs a value"));
+            }
+            (Kind::Set, _) => {
+                let elements = in_stored_order(
+                    arguments.into_iter().map(|element| (element, ())),
+                    result.cell_type(),
+                )?;
+                Value::List(elements.into_iter().map(|(element, ())| element).collect())
+            }
+            (Kind::RandomUuid, _) => Value::Uuid(uuid::Uuid::new_v4()),
+            (Kind::Version, _) => format!(
+                "PostgreSQL {} (Barrow {})",
+                FIXED_SETTINGS[0].1[0],
+                env!("CARGO_PKG_VERSION")
+            )
+            .into(),
+            (Kind::WriteTime | Kind::Ttl, _) => {
+                return Err(super::cell_properties::misuse(self.name));
+            }
+        })
+    }
+}
+
+impl ScalarUDFImpl for Function {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> DataFusionResult<DataType> {
+        let every_second = |first: usize| element_type(arguments.iter().skip(first).step_by(2));
+        Ok(match &self.kind {
+            Kind::Convert(target) => target.clone(),
+            Kind::Set => ColumnType::Set(element_type(arguments.iter())).arrow(),
+            Kind::Map => ColumnType::Map(every_second(0), every_second(1)).arrow(),
+            Kind::RandomUuid => ScalarType::Uuid.arrow(),
+            Kind::Version => DataType::Utf8View,
+            Kind::WriteTime => DataType::Int64,
+            Kind::Ttl => DataType::Int32,
+        })
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DataFusionResult<ColumnarValue> {
+        let result =
+            column_type_of(call.return_type()).expect("return_type gives only column types");
+        let columns = call
+            .args
+            .iter()
+            .map(|argument| argument.to_array(call.number_rows))
+            .collect::<DataFusionResult<Vec<_>>>()?;
+        let evaluate = |row| {
+            self.call(
+                columns.iter().map(|column| Value::from_array(column, row)).collect(),
+                result,
+            )?
+            .to_scalar(result)
+        };
+        let values = (0..call.number_rows).map(evaluate).collect::<Result<Vec<_>>>()?;
+        Ok(ColumnarValue::Array(if values.is_empty() {
+            new_empty_array(call.return_type())
+        } else {
+            ScalarValue::iter_to_array(values)?
+        }))
+    }
+}

@@ -1,0 +1,185 @@
+//! Literals and casts mean in DataFusion what they mean in a write and on the direct path.
+
+use arrow::datatypes::DataType;
+use barrow_engine::{ColumnType, ScalarType};
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, Result as DataFusionResult, ScalarValue};
+use datafusion::functions::math::round;
+use datafusion::logical_expr::expr::InList;
+use datafusion::logical_expr::{
+    Between, BinaryExpr, Cast, Expr, ExprSchemable, Operator, binary_expr, lit,
+};
+
+use super::functions;
+use crate::error::Result;
+use crate::restriction::Comparison;
+use crate::value::{Value, column_type_of};
+
+const OPERATORS: [(Operator, Comparison); 5] = [
+    (Operator::Eq, Comparison::Equal),
+    (Operator::Lt, Comparison::Less),
+    (Operator::LtEq, Comparison::LessOrEqual),
+    (Operator::Gt, Comparison::Greater),
+    (Operator::GtEq, Comparison::GreaterOrEqual),
+];
+
+pub(super) fn comparison_of(operator: Operator) -> Option<Comparison> {
+    OPERATORS.iter().find(|(known, _)| *known == operator).map(|(_, comparison)| *comparison)
+}
+
+fn operator_of(comparison: Comparison) -> Operator {
+    OPERATORS
+        .iter()
+        .find(|(_, known)| *known == comparison)
+        .map_or(Operator::Eq, |(operator, _)| *operator)
+}
+
+/// The type of an expression, if it is exactly one of Barrow's.
+fn scalar_type(expr: &Expr, schema: &DFSchema) -> Option<ScalarType> {
+    let data_type = expr.get_type(schema).ok()?;
+    column_type_of(&data_type)?
+        .scalar()
+        .filter(|scalar_type| scalar_type.arrow() == data_type && expr.as_literal().is_none())
+}
+
+/// Restates `expr <comparison> literal` with a literal of the expression's type.
+fn restate(
+    target: ScalarType,
+    comparison: Comparison,
+    literal: &Expr,
+) -> Result<Option<(Comparison, Expr)>> {
+    let Some(scalar) = literal.as_literal() else { return Ok(None) };
+    let value = Value::from_scalar(scalar)?;
+    if !value.is_number() && !matches!(value, Value::Text(_) | Value::Null) {
+        return Ok(None);
+    }
+    let (comparison, value) = value.compared_with(target, comparison)?;
+    // A numeric can be compared with more digits than it holds.
+    let scalar = value
+        .to_scalar(ColumnType::Scalar(target))
+        .or_else(|_| value.to_scalar(value.natural_type()))?;
+    Ok(Some((comparison, lit(scalar))))
+}
+
+fn compare(
+    left: &Expr,
+    operator: Operator,
+    right: &Expr,
+    schema: &DFSchema,
+) -> Result<Option<Expr>> {
+    let Some(target) = scalar_type(left, schema) else { return Ok(None) };
+    let compared = |operator, literal| binary_expr(left.clone(), operator, literal);
+    Ok(match (operator, right.as_literal()) {
+        (Operator::NotEq, _) => compare(left, Operator::Eq, right, schema)?.map(|equal| !equal),
+        (Operator::IsDistinctFrom | Operator::IsNotDistinctFrom, _) => {
+            match restate(target, Comparison::Equal, right)? {
+                Some((Comparison::Equal, literal)) => Some(compared(operator, literal)),
+                _ => None,
+            }
+        }
+        _ => match comparison_of(operator) {
+            Some(comparison) => restate(target, comparison, right)?
+                .map(|(comparison, literal)| compared(operator_of(comparison), literal)),
+            None => None,
+        },
+    })
+}
+
+/// `price * 1.1` stays exact, as it does in PostgreSQL.
+fn exact_operand(operand: &Expr, other: &Expr, schema: &DFSchema) -> Option<Expr> {
+    let Some(ScalarValue::Float64(Some(value))) = operand.as_literal() else { return None };
+    other.get_type(schema).ok().filter(DataType::is_decimal)?;
+    let decimal: rust_decimal::Decimal = Some(value.to_string())
+        .and_then(|text| rust_decimal::Decimal::from_str_exact(&text).ok())?;
+    let digits = decimal
+        .mantissa()
+        .unsigned_abs()
+        .checked_ilog10()
+        .map_or(1, |log| log + 1)
+        .max(decimal.scale());
+    Some(lit(ScalarValue::Decimal128(
+        Some(decimal.mantissa()),
+        digits as u8,
+        decimal.scale() as i8,
+    )))
+}
+
+fn cast(Cast { expr, field }: &Cast, schema: &DFSchema) -> Option<Expr> {
+    let (source, target) = (expr.get_type(schema).ok()?, field.data_type());
+    if (source.is_floating() || source.is_decimal()) && target.is_integer() {
+        return Some(Expr::Cast(Cast {
+            expr: round().call(vec![(**expr).clone()]).into(),
+            field: field.clone(),
+        }));
+    }
+    let target_type =
+        column_type_of(target).filter(|column_type| column_type.arrow() == *target)?;
+    let is_ours = match target_type {
+        ColumnType::Scalar(ScalarType::Text) => {
+            !(source.is_string()
+                || source.is_integer()
+                || source.is_null()
+                || source == DataType::Boolean)
+        }
+        ColumnType::Scalar(ScalarType::Timestamp) => source.is_string() || source.is_integer(),
+        ColumnType::Scalar(ScalarType::Decimal) => source.is_string() || source.is_floating(),
+        // A cast to a numeric is the way to round.
+        ColumnType::Scalar(ScalarType::Numeric { .. }) => false,
+        _ => source.is_string(),
+    };
+    is_ours.then(|| functions::convert(target.clone()).call(vec![(**expr).clone()]))
+}
+
+pub(super) fn rewrite(expr: Expr, schema: &DFSchema) -> DataFusionResult<Transformed<Expr>> {
+    let rewritten = match &expr {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.is_numerical_operators() => {
+            let exact_left = exact_operand(left, right, schema)
+                .map(|left| binary_expr(left, *op, (**right).clone()));
+            exact_left.or_else(|| {
+                exact_operand(right, left, schema)
+                    .map(|right| binary_expr((**left).clone(), *op, right))
+            })
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
+            match (left.as_literal(), right.as_literal(), op.swap()) {
+                (None, Some(_), _) => compare(left, *op, right, schema)?,
+                (Some(_), None, Some(swapped)) => compare(right, swapped, left, schema)?,
+                _ => None,
+            }
+        }
+        Expr::Between(Between { expr, negated, low, high })
+            if scalar_type(expr, schema).is_some() =>
+        {
+            let bound = |operator, limit: &Expr| {
+                compare(expr, operator, limit, schema).map(|restated| {
+                    restated
+                        .unwrap_or_else(|| binary_expr((**expr).clone(), operator, limit.clone()))
+                })
+            };
+            let within = bound(Operator::GtEq, low)?.and(bound(Operator::LtEq, high)?);
+            Some(if *negated { !within } else { within })
+        }
+        Expr::InList(InList { expr, list, negated })
+            if let Some(target) = scalar_type(expr, schema) =>
+        {
+            let (mut possible, mut never) = (Vec::new(), None);
+            for item in list {
+                match restate(target, Comparison::Equal, item)? {
+                    Some((Comparison::Equal, literal)) => possible.push(literal),
+                    Some((comparison, literal)) => {
+                        never =
+                            Some(binary_expr((**expr).clone(), operator_of(comparison), literal))
+                    }
+                    None => possible.push(item.clone()),
+                }
+            }
+            match never.filter(|_| possible.is_empty()) {
+                Some(never) => Some(if *negated { !never } else { never }),
+                None => Some((**expr).clone().in_list(possible, *negated)),
+            }
+        }
+        Expr::Cast(expr) => cast(expr, schema),
+        _ => None,
+    };
+    Ok(rewritten.map_or(Transformed::no(expr), Transformed::yes))
+}

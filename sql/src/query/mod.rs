@@ -1,0 +1,195 @@
+//! Everything that the direct path cannot answer goes through DataFusion.
+
+mod analytics;
+mod cell_properties;
+mod checked;
+mod errors;
+mod functions;
+mod key_order;
+mod literals;
+mod names;
+mod provider;
+mod pushdown;
+mod resolver;
+mod running;
+mod scan;
+mod sql_tree;
+mod system_views;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use arrow::datatypes::{Field, Schema as ArrowSchema, SchemaRef};
+use barrow_engine::{ColumnType, Counts, ScalarType, SeqNo, Snapshot, Table};
+use datafusion::catalog::Session;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, Result as DataFusionResult};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, LogicalPlan, lit};
+use datafusion::sql::planner::{ParserOptions, PlannerContext, SqlToRel};
+use sqlparser::ast;
+
+pub(crate) use analytics::Analytics;
+pub use analytics::THREAD_STACK_BYTES;
+pub(crate) use errors::translate_error;
+pub(crate) use running::{Physical, Running};
+
+use self::names::ResultNames;
+use self::resolver::Resolver;
+use crate::error::Result;
+use crate::execution::Execution;
+use crate::meter::Meter;
+use crate::scope::Scope;
+use crate::term::{Binder, parameter_index};
+use crate::value::{Value, canonical_type, column_type_of};
+
+/// A logical plan, not yet optimized, since that depends on the parameters and the time.
+pub(crate) struct Query {
+    plan: LogicalPlan,
+    pub schema: SchemaRef,
+    parameter_types: Vec<ColumnType>,
+    tables: Vec<Arc<Table>>,
+}
+
+/// What the scans of one execution share.
+struct Context {
+    snapshots: Vec<Snapshot>,
+    meter: Arc<Meter>,
+    scan_numbers: AtomicUsize,
+    last_counts: (Counts, Counts),
+}
+
+impl Context {
+    fn of(state: &dyn Session) -> Arc<Self> {
+        state.config().get_extension().expect("instantiate sets the context")
+    }
+
+    fn snapshot(&self, table: &Arc<Table>) -> &Snapshot {
+        self.snapshots
+            .iter()
+            .find(|snapshot| Arc::ptr_eq(&snapshot.table, table))
+            .expect("the resolver noted every table")
+    }
+}
+
+/// Rewrites one node's expressions from the leaves up, and keeps their names, by which the nodes
+/// above refer to them.
+fn rewrite_expressions(
+    plan: LogicalPlan,
+    rewrite: impl Fn(Expr, &DFSchema) -> DataFusionResult<Transformed<Expr>>,
+) -> DataFusionResult<Transformed<LogicalPlan>> {
+    let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+    plan.map_expressions(|expr| {
+        let name = names.save(&expr);
+        Ok(expr.transform_up(|expr| rewrite(expr, &schema))?.update_data(|expr| name.restore(expr)))
+    })
+}
+
+impl Query {
+    pub fn plan(
+        mut query: Box<ast::Query>,
+        analytics: &Analytics,
+        scope: &Scope,
+        binder: &mut Binder,
+    ) -> Result<Self> {
+        let names = ResultNames::of(&query);
+        names::alias_select_items(&mut query);
+        sql_tree::prepare(&mut query, binder)?;
+        let resolver = Resolver { state: &analytics.state, scope, tables: Default::default() };
+        let planner =
+            SqlToRel::new_with_options(&resolver, ParserOptions::new().with_collect_spans(true));
+        let plan_with = |types: &[Option<ColumnType>]| {
+            let fields = types
+                .iter()
+                .map(|known| known.map(|known| Field::new("", known.arrow(), true).into()))
+                .collect();
+            planner.sql_statement_to_plan_with_context(
+                ast::Statement::Query(query.clone()),
+                &mut PlannerContext::new().with_prepare_param_data_types(fields),
+            )
+        };
+
+        if binder.parameter_types.contains(&None) {
+            let inferred =
+                plan_with(&binder.parameter_types).and_then(|plan| plan.get_parameter_types());
+            for (name, data_type) in inferred.unwrap_or_default() {
+                binder.note_parameter(
+                    parameter_index(&name)?,
+                    data_type.as_ref().and_then(column_type_of),
+                );
+            }
+        }
+        let text = ColumnType::Scalar(ScalarType::Text);
+        let parameter_types: Vec<_> =
+            binder.parameter_types.iter().map(|known| known.unwrap_or(text)).collect();
+        let plan = cell_properties::resolve(plan_with(
+            &parameter_types.iter().copied().map(Some).collect::<Vec<_>>(),
+        )?)?;
+
+        let tables = resolver.tables.take().into_values().collect();
+        let mut query =
+            Self { plan, schema: Arc::new(ArrowSchema::empty()), parameter_types, tables };
+        // Only type coercion tells the true types of the result.
+        let unknowns = vec![Value::Null; query.parameter_types.len()];
+        let analyzed = analytics.state.analyzer().execute_and_check(
+            query.with_values(&unknowns)?,
+            analytics.state.config_options(),
+            |_, _| {},
+        )?;
+        let fields = analyzed.schema().fields();
+        let result_field = |(index, field): (usize, &Arc<Field>)| {
+            Field::new(
+                names.get(index, fields.len()).unwrap_or(field.name()),
+                canonical_type(field.data_type()),
+                true,
+            )
+        };
+        query.schema = Arc::new(ArrowSchema::new(
+            fields.iter().enumerate().map(result_field).collect::<Vec<_>>(),
+        ));
+        Ok(query)
+    }
+
+    fn with_values(&self, parameters: &[Value]) -> Result<LogicalPlan> {
+        let rewritten = self.plan.clone().transform_up_with_subqueries(|plan| {
+            rewrite_expressions(plan, |expr, schema| match expr {
+                Expr::Placeholder(placeholder) => {
+                    let index = parameter_index(&placeholder.id)?;
+                    let value = parameters[index].to_scalar(self.parameter_types[index]);
+                    Ok(Transformed::yes(lit(value.map_err(|error| {
+                        error.within(format_args!("parameter {}", placeholder.id))
+                    })?)))
+                }
+                expr => literals::rewrite(expr, schema),
+            })
+        });
+        Ok(rewritten.data()?)
+    }
+
+    /// Plans one execution, on a snapshot that includes commit `seq`.
+    pub fn instantiate(&self, execution: &Execution, seq: SeqNo) -> Result<Physical> {
+        let engine = execution.engine();
+        let context = Context {
+            snapshots: engine.snapshots(&self.tables, seq),
+            meter: execution.meter.clone(),
+            scan_numbers: 0.into(),
+            last_counts: execution.last_counts(),
+        };
+
+        let mut state: SessionState = execution.shared.analytics()?.state.clone();
+        state.mark_start_execution();
+        state.execution_props_mut().query_execution_start_time =
+            chrono::DateTime::from_timestamp_micros(engine.now().0);
+        state.config_mut().set_extension(Arc::new(context));
+        let plan =
+            key_order::remove_sorts(state.optimize(&self.with_values(execution.parameters)?)?)?;
+        if key_order::follows_scan_order(&plan) {
+            state.config_mut().options_mut().execution.target_partitions = 1;
+        }
+        let plan =
+            futures::executor::block_on(state.query_planner().create_physical_plan(&plan, &state))?;
+        Ok(Physical { plan, task_context: state.task_ctx() })
+    }
+}

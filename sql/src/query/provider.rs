@@ -1,0 +1,114 @@
+//! A table, as DataFusion plans with it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
+use async_trait::async_trait;
+use barrow_engine::{Filter, Output, Projection, Table};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::datasource::DefaultTableSource;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::Context;
+use super::pushdown::{self, Predicate};
+use super::scan::{ScanExec, ScanSpec};
+use crate::direct::output_field;
+
+#[derive(Clone, Debug)]
+pub(super) struct Provider {
+    pub table: Arc<Table>,
+    outputs: Vec<Output>,
+    schema: SchemaRef,
+    /// Set when an `ORDER BY` was found to be the key order backwards.
+    pub reversed: bool,
+}
+
+impl Provider {
+    /// Offers the table's columns and then `extra`.
+    pub fn new(table: Arc<Table>, extra: Vec<Output>) -> Self {
+        let outputs: Vec<_> =
+            (0..table.schema.columns.len()).map(Output::Value).chain(extra).collect();
+        let fields: Vec<_> =
+            outputs.iter().map(|output| output_field(*output, &table.schema)).collect();
+        Self { table, outputs, schema: Arc::new(ArrowSchema::new(fields)), reversed: false }
+    }
+
+    pub fn of(scan: &TableScan) -> Option<Self> {
+        scan.source.downcast_ref::<DefaultTableSource>()?.table_provider.downcast_ref().cloned()
+    }
+}
+
+#[async_trait]
+impl TableProvider for Provider {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    /// The scan takes every filter that it can, so that a `LIMIT` reaches it and stops the count.
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        let needs_more_than_the_row = |expr: &Expr| {
+            Ok(matches!(
+                expr,
+                Expr::ScalarSubquery(_)
+                    | Expr::InSubquery(_)
+                    | Expr::Exists(_)
+                    | Expr::SetComparison(_)
+                    | Expr::OuterReferenceColumn(..)
+            ))
+        };
+        let support = |filter: &&Expr| match filter.exists(needs_more_than_the_row)? {
+            true => Ok(TableProviderFilterPushDown::Unsupported),
+            false => Ok(TableProviderFilterPushDown::Exact),
+        };
+        filters.iter().map(support).collect()
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (context, table) = (Context::of(state), &*self.table.schema);
+        let (restrictions, conjuncts) = pushdown::restrictions(table, filters);
+        let selection = restrictions.select(table);
+        let unmet = conjuncts.into_iter().filter(|(_, position)| {
+            position.is_none_or(|position| position >= selection.used_parts)
+        });
+        let predicate =
+            Predicate::new(unmet.map(|(expr, _)| expr).collect(), &self.outputs, table, state)?;
+        let filter_text = predicate.as_ref().map(|predicate| predicate.expr.to_string());
+
+        let indexes = projection.cloned().unwrap_or_else(|| (0..self.outputs.len()).collect());
+        let outputs = indexes.iter().map(|index| self.outputs[*index]).collect();
+        let splits_max = if limit.is_some() { 1 } else { state.config().target_partitions() };
+        let spec = ScanSpec {
+            snapshot: context.snapshot(&self.table).clone(),
+            projection: Projection::new(
+                table,
+                outputs,
+                predicate.map(|predicate| Box::new(predicate) as Box<dyn Filter>),
+            ),
+            ranges: selection.ranges.into_vec(),
+            splits_max,
+            reversed: self.reversed,
+            limit,
+            meter: context.meter.clone(),
+            first_number: context.scan_numbers.fetch_add(splits_max, Ordering::Relaxed),
+            filter_text,
+        };
+        Ok(Arc::new(ScanExec::new(spec, self.schema.project(&indexes)?.into())))
+    }
+}

@@ -1,0 +1,148 @@
+//! DataFusion's filters, split into key ranges and a predicate that the scan applies itself.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
+use arrow::error::ArrowError;
+use barrow_engine::{Batch, Filter, Output, Role, Schema};
+use datafusion::catalog::Session;
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use datafusion::physical_expr::PhysicalExpr;
+
+use super::literals::comparison_of;
+use crate::direct::output_field;
+use crate::restriction::{Comparison, Restrictions};
+use crate::value::Value;
+
+/// `column <comparison> value` or, with several values, `column IN (values)`.
+pub(super) struct Condition<'a> {
+    pub column: &'a str,
+    pub comparison: Comparison,
+    pub values: Vec<Value>,
+}
+
+impl<'a> Condition<'a> {
+    /// Also reads the forms that DataFusion simplifies these into.
+    pub fn of(expr: &'a Expr) -> Option<Self> {
+        let column = |expr: &'a Expr| expr.try_as_col().map(|column| column.name.as_str());
+        let value = |expr: &Expr| Value::from_scalar(expr.as_literal()?).ok();
+        let equal = |column, values| Some(Self { column, comparison: Comparison::Equal, values });
+        match expr {
+            Expr::Column(_) => equal(column(expr)?, vec![true.into()]),
+            Expr::Not(inner) => equal(column(inner)?, vec![false.into()]),
+            Expr::InList(list) if !list.negated => {
+                equal(column(&list.expr)?, list.list.iter().map(value).collect::<Option<_>>()?)
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
+                let (mut left, right) = (Self::of(left)?, Self::of(right)?);
+                left.values.extend(right.values);
+                let are_equalities =
+                    (left.comparison, right.comparison) == (Comparison::Equal, Comparison::Equal);
+                (are_equalities && left.column == right.column).then_some(left)
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
+                let comparison = comparison_of(*op)?;
+                match column(left) {
+                    Some(column) => Some(Self { column, comparison, values: vec![value(right)?] }),
+                    None => Some(Self {
+                        column: column(right)?,
+                        comparison: comparison.flipped(),
+                        values: vec![value(left)?],
+                    }),
+                }
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The restrictions among `filters`, and each conjunct with the key position that it restricts.
+pub(super) fn restrictions<'a>(
+    schema: &Schema,
+    filters: &'a [Expr],
+) -> (Restrictions, Vec<(&'a Expr, Option<usize>)>) {
+    let mut restrictions = Restrictions::new(schema);
+    let mut restrict = |expr| {
+        let Condition { column, comparison, values } = Condition::of(expr)?;
+        let Role::Key(position) = schema.columns[schema.position(column)?].role else {
+            return None;
+        };
+        restrictions.add(schema, position, comparison, &values).ok().map(|()| position)
+    };
+    let conjuncts =
+        filters.iter().flat_map(split_conjunction).map(|expr| (expr, restrict(expr))).collect();
+    (restrictions, conjuncts)
+}
+
+pub(super) struct Predicate {
+    inputs: Vec<Output>,
+    schema: SchemaRef,
+    pub expr: Arc<dyn PhysicalExpr>,
+    /// A row passes only if these columns' stored words lie in these ranges.
+    word_ranges: Vec<(usize, i64, i64)>,
+}
+
+impl Predicate {
+    /// `outputs` is all that the table's provider offers.
+    pub fn new(
+        conjuncts: Vec<&Expr>,
+        outputs: &[Output],
+        table: &Schema,
+        state: &dyn Session,
+    ) -> Result<Option<Self>> {
+        let word_ranges =
+            conjuncts.iter().filter_map(|expr| word_range(Condition::of(expr)?, table)).collect();
+        let Some(expr) = conjunction(conjuncts.into_iter().cloned()) else { return Ok(None) };
+        let named = outputs.iter().map(|output| (*output, output_field(*output, table)));
+        let is_read = |name: &str| expr.column_refs().iter().any(|column| column.name == name);
+        let (inputs, fields): (_, Vec<_>) =
+            named.filter(|(_, field)| is_read(field.name())).unzip();
+        let schema = Arc::new(ArrowSchema::new(fields));
+        let expr = state.create_physical_expr(expr, &DFSchema::try_from(schema.clone())?)?;
+        Ok(Some(Self { inputs, schema, expr, word_ranges }))
+    }
+}
+
+fn word_range(
+    Condition { column, comparison, values }: Condition,
+    table: &Schema,
+) -> Option<(usize, i64, i64)> {
+    // Floats are left out, since their words do not sort as they do.
+    let word = |value: &Value| match *value {
+        Value::Int(word) | Value::Timestamp(word) | Value::Time(word) => Some(word),
+        Value::Date(days) => Some(days.into()),
+        _ => None,
+    };
+    let words = values.iter().map(word).collect::<Option<Vec<_>>>()?;
+    let (index, min, max) = (table.position(column)?, *words.iter().min()?, *words.iter().max()?);
+    Some(match comparison {
+        Comparison::Equal => (index, min, max),
+        Comparison::Less | Comparison::LessOrEqual => (index, i64::MIN, max),
+        Comparison::Greater | Comparison::GreaterOrEqual => (index, min, i64::MAX),
+    })
+}
+
+impl Filter for Predicate {
+    fn inputs(&self) -> &[Output] {
+        &self.inputs
+    }
+
+    fn select(&self, Batch { columns, rows }: Batch) -> Result<BooleanArray, ArrowError> {
+        let batch = RecordBatch::try_new_with_options(
+            self.schema.clone(),
+            columns,
+            &RecordBatchOptions::new().with_row_count(Some(rows)),
+        )?;
+        let selected = self.expr.evaluate(&batch)?.into_array(rows)?;
+        Ok(selected.as_boolean_opt().cloned().unwrap_or_else(|| BooleanArray::new_null(rows)))
+    }
+
+    fn may_select(&self, bounds: &dyn Fn(usize) -> Option<(i64, i64)>) -> bool {
+        self.word_ranges.iter().all(|&(column, min, max)| {
+            bounds(column).is_none_or(|(least, greatest)| least <= max && min <= greatest)
+        })
+    }
+}

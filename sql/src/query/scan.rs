@@ -1,0 +1,171 @@
+//! The engine's scan, as a leaf of a physical plan.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::Poll;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use barrow_engine::{KeyRange, Projection, Scan, Snapshot};
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, Statistics};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
+};
+
+use crate::meter::{Meter, MeteredScan};
+
+/// How many windows without rows to read before other tasks, and a cancel, get their turn.
+const EMPTY_WINDOWS_PER_TURN: usize = 64;
+
+pub(super) struct ScanSpec {
+    pub snapshot: Snapshot,
+    pub projection: Arc<Projection>,
+    pub ranges: Vec<KeyRange>,
+    pub splits_max: usize,
+    pub reversed: bool,
+    pub limit: Option<usize>,
+    pub meter: Arc<Meter>,
+    /// The meter's number for the first split.
+    pub first_number: usize,
+    pub filter_text: Option<String>,
+}
+
+pub(super) struct ScanExec {
+    spec: ScanSpec,
+    properties: Arc<PlanProperties>,
+}
+
+impl ScanSpec {
+    fn splits(&self) -> Vec<MeteredScan> {
+        let scans =
+            Scan::split(&self.snapshot, &self.projection, self.ranges.clone(), self.splits_max);
+        let metered = |(scan, number): (Scan, _)| {
+            MeteredScan::new(
+                scan.ordered(self.reversed, self.limit),
+                self.meter.clone(),
+                number,
+                true,
+            )
+        };
+        scans.into_iter().zip(self.first_number..).map(metered).collect()
+    }
+}
+
+impl ScanExec {
+    pub fn new(spec: ScanSpec, schema: SchemaRef) -> Self {
+        let partitioning = Partitioning::UnknownPartitioning(spec.splits().len());
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(schema),
+            partitioning,
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        Self { spec, properties: Arc::new(properties) }
+    }
+
+    pub fn splits(&self) -> Vec<MeteredScan> {
+        self.spec.splits()
+    }
+}
+
+impl fmt::Debug for ScanExec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.fmt_as(DisplayFormatType::Default, f)
+    }
+}
+
+impl DisplayAs for ScanExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let ScanSpec { snapshot, ranges, reversed, limit, filter_text, .. } = &self.spec;
+        let columns: Vec<_> =
+            self.schema().fields().iter().map(|field| field.name().clone()).collect();
+        write!(f, "Scan of {}: columns=[{}]", snapshot.table.name, columns.join(", "))?;
+        let details = [
+            (*ranges != [KeyRange::all()]).then(|| format!("key_ranges={}", ranges.len())),
+            filter_text.as_ref().map(|filter| format!("filter={filter}")),
+            reversed.then(|| "in reverse".into()),
+            limit.map(|limit| format!("limit={limit}")),
+        ];
+        details.iter().flatten().try_for_each(|detail| write!(f, ", {detail}"))
+    }
+}
+
+impl ExecutionPlan for ScanExec {
+    fn name(&self) -> &str {
+        "Scan"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        _: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    /// Never exact, or DataFusion would answer `count(*)` without the scan that counts tombstones.
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        let ScanSpec { snapshot, ranges, limit, filter_text, .. } = &self.spec;
+        let shares = args.partition().map_or(1, |_| self.properties.partitioning.partition_count());
+        let rows = snapshot.estimate_rows(ranges) as usize
+            / shares
+            / if filter_text.is_some() { 5 } else { 1 };
+        let rows = rows.min(limit.unwrap_or(usize::MAX));
+        let row_bytes: usize = self
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| field.data_type().primitive_width().unwrap_or(32))
+            .sum();
+        let unknown = Statistics::new_unknown(&self.schema());
+        Ok(Arc::new(
+            unknown
+                .with_num_rows(Precision::Inexact(rows))
+                .with_total_byte_size(Precision::Inexact(rows * row_bytes)),
+        ))
+    }
+
+    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (mut scan, schema) = (self.splits().swap_remove(partition), self.schema());
+        let batches = futures::stream::poll_fn(move |context| {
+            for _ in 0..EMPTY_WINDOWS_PER_TURN {
+                let Some(batch) = scan.next_batch()? else { return Poll::Ready(None) };
+                if batch.rows > 0 {
+                    let options = RecordBatchOptions::new().with_row_count(Some(batch.rows));
+                    return Poll::Ready(Some(Ok(RecordBatch::try_new_with_options(
+                        schema.clone(),
+                        batch.columns,
+                        &options,
+                    )?)));
+                }
+            }
+            context.waker().wake_by_ref();
+            Poll::Pending
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+    }
+}

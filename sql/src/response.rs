@@ -1,0 +1,167 @@
+//! What a statement returns.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+
+use crate::error::{Report, Result};
+use crate::meter::{Meter, MeteredScan};
+use crate::query::Running;
+use crate::value::Value;
+
+/// A statement's result. Rows stream from one snapshot as Arrow batches, by iterating; an abort
+/// at the failure threshold comes as an item, and the warning once the last has been taken.
+pub struct Response {
+    /// The command tag without its count.
+    command: &'static str,
+    /// Rows written, or returned so far; `None` for a command whose tag has no count.
+    count: Option<u64>,
+    schema: Option<SchemaRef>,
+    source: Source,
+    /// Taken when its warnings have joined the notices.
+    meter: Option<Arc<Meter>>,
+    notices: Vec<Report>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "a key lookup should not allocate for its scan")]
+pub(crate) enum Source {
+    Finished,
+    Batch(RecordBatch),
+    Scan(MeteredScan),
+    Query(Running),
+}
+
+/// One step of reading a result.
+pub enum Step {
+    Rows(RecordBatch),
+    /// Some work was done and found no rows.
+    Progress,
+    End,
+}
+
+impl Response {
+    pub(crate) fn done(command: &'static str, count: Option<u64>, notices: Vec<Report>) -> Self {
+        Self { command, count, schema: None, source: Source::Finished, meter: None, notices }
+    }
+
+    pub(crate) fn batch(command: &'static str, batch: RecordBatch, notices: Vec<Report>) -> Self {
+        Self {
+            schema: Some(batch.schema()),
+            source: Source::Batch(batch),
+            ..Self::done(command, None, notices)
+        }
+    }
+
+    #[inline]
+    pub(crate) fn select(schema: SchemaRef, source: Source, meter: Arc<Meter>) -> Self {
+        Self {
+            command: "SELECT",
+            count: Some(0),
+            schema: Some(schema),
+            source,
+            meter: Some(meter),
+            notices: Vec::new(),
+        }
+    }
+
+    /// The columns, if the statement returns rows.
+    pub fn schema(&self) -> Option<&SchemaRef> {
+        self.schema.as_ref()
+    }
+
+    /// The command tag without its count, such as `DELETE`.
+    pub fn command(&self) -> &'static str {
+        self.command
+    }
+
+    /// The rows written, hidden by a delete, or returned so far.
+    pub fn row_count(&self) -> Option<u64> {
+        self.count
+    }
+
+    /// The command tag as PostgreSQL has it, such as `DELETE 3`.
+    pub fn tag(&self) -> String {
+        self.count.map_or_else(|| self.command.into(), |count| format!("{} {count}", self.command))
+    }
+
+    /// Warnings and notices.
+    pub fn notices(&self) -> &[Report] {
+        &self.notices
+    }
+
+    /// Like [`Iterator::next`], but returns after a bounded amount of work on the direct path.
+    #[inline]
+    pub fn step(&mut self) -> Result<Step> {
+        let step = self.read();
+        let is_last = match (&step, &self.source) {
+            (Ok(Step::End) | Err(_), _) => true,
+            (_, Source::Scan(scan)) => scan.is_finished(),
+            _ => false,
+        };
+        if is_last {
+            self.source = Source::Finished;
+            if let Some(meter) = self.meter.take().filter(|_| step.is_ok()) {
+                self.notices.extend(meter.warnings());
+            }
+        }
+        if let (Ok(Step::Rows(batch)), Some(count)) = (&step, &mut self.count) {
+            *count += batch.num_rows() as u64;
+        }
+        step
+    }
+
+    #[inline]
+    fn read(&mut self) -> Result<Step> {
+        let batch = match (&mut self.source, &self.schema) {
+            (Source::Scan(scan), Some(schema)) => match scan.next_batch()? {
+                Some(batch) if batch.rows == 0 => return Ok(Step::Progress),
+                Some(batch) => {
+                    let options = RecordBatchOptions::new().with_row_count(Some(batch.rows));
+                    Some(RecordBatch::try_new_with_options(
+                        schema.clone(),
+                        batch.columns,
+                        &options,
+                    )?)
+                }
+                None => None,
+            },
+            (Source::Query(running), _) => running.next_batch()?,
+            (source, _) => match std::mem::replace(source, Source::Finished) {
+                Source::Batch(batch) => Some(batch),
+                _ => None,
+            },
+        };
+        Ok(batch.map_or(Step::End, |batch| {
+            if batch.num_rows() == 0 { Step::Progress } else { Step::Rows(batch) }
+        }))
+    }
+
+    /// Reads all remaining rows as values.
+    pub fn rows(&mut self) -> Result<Vec<Vec<Value>>> {
+        let mut rows = Vec::new();
+        for batch in self {
+            let batch = batch?;
+            let row =
+                |row| batch.columns().iter().map(|column| Value::from_array(column, row)).collect();
+            rows.extend((0..batch.num_rows()).map(row));
+        }
+        Ok(rows)
+    }
+}
+
+impl Iterator for Response {
+    type Item = Result<RecordBatch>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            match self.step() {
+                Ok(Step::Rows(batch)) => return Some(Ok(batch)),
+                Ok(Step::Progress) => {}
+                Ok(Step::End) => return None,
+                Err(error) => return Some(Err(error)),
+            }
+        }
+    }
+}

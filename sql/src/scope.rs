@@ -1,0 +1,102 @@
+//! Finding tables and columns by name.
+
+use std::sync::Arc;
+
+use barrow_engine::{Catalog, Table, TableName};
+use sqlparser::ast::ObjectName;
+
+use crate::error::{Error, Result, code};
+use crate::syntax::{self, Name, TableRef};
+
+pub(crate) const SYSTEM_KEYSPACE: &str = "system";
+
+/// The catalog as one statement sees it.
+pub(crate) struct Scope {
+    pub catalog: Arc<Catalog>,
+    pub search_path: Arc<[String]>,
+}
+
+impl Scope {
+    pub fn find(&self, keyspace: Option<&str>, table: &str) -> Option<Arc<Table>> {
+        let within = |keyspace: &str| {
+            self.catalog.tables.get(&TableName { keyspace: keyspace.into(), table: table.into() })
+        };
+        match keyspace {
+            Some(keyspace) => within(keyspace).cloned(),
+            None => self.search_path.iter().find_map(|keyspace| within(keyspace)).cloned(),
+        }
+    }
+
+    pub fn find_by_object_name(&self, name: &ObjectName) -> Option<Arc<Table>> {
+        let part = |part: &sqlparser::ast::ObjectNamePart| part.as_ident().map(syntax::normalize);
+        match name.0.as_slice() {
+            [table] => self.find(None, &part(table)?),
+            [keyspace, table] => self.find(Some(&part(keyspace)?), &part(table)?),
+            _ => None,
+        }
+    }
+
+    pub fn table(&self, TableRef { keyspace, table }: &TableRef) -> Result<Arc<Table>> {
+        let at = keyspace.as_ref().unwrap_or(table).at;
+        let keyspace = keyspace.as_ref().map(|keyspace| keyspace.text.as_str());
+        if keyspace == Some(SYSTEM_KEYSPACE) {
+            return Err(Error::new(code::RESERVED_NAME, "the system views can only be read").at(at));
+        }
+        self.find(keyspace, &table.text)
+            .ok_or_else(|| self.unknown_table(keyspace, &table.text).at(at))
+    }
+
+    pub fn unknown_table(&self, keyspace: Option<&str>, table: &str) -> Error {
+        let name =
+            keyspace.map_or_else(|| table.to_owned(), |keyspace| format!("{keyspace}.{table}"));
+        let error = Error::new(code::UNKNOWN_TABLE, format!("table \"{name}\" does not exist"));
+        match self.catalog.tables.keys().find(|known| known.table.eq_ignore_ascii_case(table)) {
+            Some(TableName { keyspace, table }) => {
+                error.with_hint(format!("There is a table \"{keyspace}\".\"{table}\"."))
+            }
+            None => error,
+        }
+    }
+
+    /// The name that a new table gets.
+    pub fn new_table_name(&self, TableRef { keyspace, table }: &TableRef) -> Result<TableName> {
+        let first_existing =
+            || self.search_path.iter().find(|keyspace| self.catalog.keyspaces.contains(*keyspace));
+        let keyspace =
+            keyspace.as_ref().map(|keyspace| &keyspace.text).or_else(first_existing).ok_or_else(
+                || {
+                    Error::new(code::UNKNOWN_SCHEMA, "no keyspace has been selected to create in")
+                        .with_hint("Run USE keyspace.")
+                },
+            )?;
+        Ok(TableName { keyspace: keyspace.clone(), table: table.text.clone() })
+    }
+}
+
+pub(crate) fn column(table: &Table, name: &Name) -> Result<usize> {
+    table.schema.position(&name.text).ok_or_else(|| {
+        let message =
+            format!("column \"{}\" of table \"{}\" does not exist", name.text, table.name);
+        Error::new(code::UNKNOWN_COLUMN, message).at(name.at)
+    })
+}
+
+/// The columns that a list names, or all of them if it is empty.
+pub(crate) fn columns(table: &Table, names: &[Name]) -> Result<Vec<usize>> {
+    if names.is_empty() {
+        return Ok((0..table.schema.columns.len()).collect());
+    }
+    let mut indexes = Vec::new();
+    for name in names {
+        let index = column(table, name)?;
+        if indexes.contains(&index) {
+            return Err(Error::new(
+                code::DUPLICATE_COLUMN,
+                format!("column \"{}\" is named twice", name.text),
+            )
+            .at(name.at));
+        }
+        indexes.push(index);
+    }
+    Ok(indexes)
+}

@@ -1,0 +1,215 @@
+//! Settings: of the server, which a session starts from, and of the session.
+
+use std::sync::Arc;
+
+use barrow_engine::{DEFAULT_KEYSPACE, Options, Threshold};
+
+use crate::error::{Error, Result, code};
+use crate::value::parse_boolean;
+
+pub(crate) const WARN_THRESHOLD: &str = "tombstone_warn_threshold";
+pub(crate) const FAILURE_THRESHOLD: &str = "tombstone_failure_threshold";
+pub(crate) const DEFAULT_WARN_THRESHOLD: Threshold = Threshold::Count(1000);
+pub(crate) const DEFAULT_FAILURE_THRESHOLD: Threshold = Threshold::Count(100_000);
+const MEMORY_LIMIT: &str = "memory_limit";
+const MEMORY_LIMIT_BYTES_MIN: usize = 16 << 20;
+const SIZE_UNITS: [(&str, u32); 5] = [("T", 40), ("G", 30), ("M", 20), ("K", 10), ("", 0)];
+
+/// Settings that clients ask about, each with its value and then other spellings that mean it.
+pub const FIXED_SETTINGS: [(&str, &[&str]); 8] = [
+    ("server_version", &["15.0"]),
+    ("server_encoding", &["UTF8"]),
+    ("client_encoding", &["UTF8", "UTF-8", "'utf-8'", "unicode", "SQL_ASCII"]),
+    ("DateStyle", &["ISO, YMD", "ISO", "ISO, MDY", "ISO, DMY"]),
+    ("IntervalStyle", &["postgres"]),
+    ("TimeZone", &["UTC", "Etc/UTC", "GMT", "+00:00"]),
+    ("integer_datetimes", &["on"]),
+    ("standard_conforming_strings", &["on"]),
+];
+
+pub(crate) const CHANGEABLE_SETTINGS: [&str; 8] = [
+    "application_name",
+    "enable_direct_path",
+    "extra_float_digits",
+    "null_writes",
+    "search_path",
+    "synchronous_commit",
+    FAILURE_THRESHOLD,
+    WARN_THRESHOLD,
+];
+
+/// How to open a database.
+#[derive(Clone, Default)]
+pub struct Config {
+    pub engine: Options,
+    pub(crate) defaults: Settings,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    /// `None` leaves it to the next level: from the session to the table, then to the server.
+    pub warn_threshold: Option<Threshold>,
+    pub failure_threshold: Option<Threshold>,
+    pub synchronous_commit: bool,
+    pub skip_nulls: bool,
+    pub direct_path: bool,
+    pub search_path: Arc<[String]>,
+    application_name: String,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            warn_threshold: None,
+            failure_threshold: None,
+            synchronous_commit: true,
+            skip_nulls: false,
+            direct_path: true,
+            search_path: [DEFAULT_KEYSPACE.to_owned()].into(),
+            application_name: String::new(),
+        }
+    }
+}
+
+pub(crate) fn invalid_value(name: &str, value: &str, expected: &str) -> Error {
+    Error::new(code::INVALID_PARAMETER, format!("invalid value for {name}: \"{value}\""))
+        .with_hint(format!("It takes {expected}."))
+}
+
+pub(crate) fn threshold(name: &str, value: &str) -> Result<Threshold> {
+    match value.trim() {
+        off if off.eq_ignore_ascii_case("off") => Ok(Threshold::Off),
+        count => count
+            .parse()
+            .map(Threshold::Count)
+            .map_err(|_| invalid_value(name, value, "a whole number, or off")),
+    }
+}
+
+pub(crate) fn switch(name: &str, value: &str) -> Result<bool> {
+    parse_boolean(value.trim()).ok_or_else(|| invalid_value(name, value, "on or off"))
+}
+
+fn unknown_setting(name: &str) -> Error {
+    Error::new(code::UNKNOWN_OBJECT, format!("unknown setting \"{name}\""))
+        .with_hint("SHOW ALL lists the settings.")
+}
+
+fn fixed_setting(name: &str) -> Option<&'static [&'static str]> {
+    FIXED_SETTINGS
+        .iter()
+        .find(|(known, _)| known.eq_ignore_ascii_case(name))
+        .map(|(_, spellings)| *spellings)
+}
+
+impl Config {
+    /// Sets `memory_limit`, or the default of a session's setting.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let name = name.trim().to_ascii_lowercase();
+        if name != MEMORY_LIMIT {
+            return self.defaults.set(&name, value);
+        }
+        let size = value.trim().to_ascii_uppercase();
+        let size = size.strip_suffix("IB").or(size.strip_suffix('B')).unwrap_or(&size);
+        let bytes = SIZE_UNITS.iter().find_map(|(unit, shift)| {
+            size.strip_suffix(unit)?.trim().parse::<usize>().ok()?.checked_mul(1 << shift)
+        });
+        self.engine.memory_limit_bytes =
+            bytes.filter(|bytes| *bytes >= MEMORY_LIMIT_BYTES_MIN).ok_or_else(|| {
+                invalid_value(&name, value, "a size of at least 16MiB, such as 512MiB or 4GiB")
+            })?;
+        Ok(())
+    }
+
+    /// What a session starts with. The server's thresholds rank below a table's, so they stay out.
+    pub(crate) fn session_settings(&self) -> Settings {
+        Settings { warn_threshold: None, failure_threshold: None, ..self.defaults.clone() }
+    }
+
+    pub(crate) fn show(&self, session: &Settings, name: &str) -> Result<String> {
+        let on_off = |on| if on { "on" } else { "off" }.to_owned();
+        let server = &self.defaults;
+        Ok(match name {
+            WARN_THRESHOLD => session
+                .warn_threshold
+                .or(server.warn_threshold)
+                .unwrap_or(DEFAULT_WARN_THRESHOLD)
+                .to_string(),
+            FAILURE_THRESHOLD => session
+                .failure_threshold
+                .or(server.failure_threshold)
+                .unwrap_or(DEFAULT_FAILURE_THRESHOLD)
+                .to_string(),
+            "synchronous_commit" => on_off(session.synchronous_commit),
+            "enable_direct_path" => on_off(session.direct_path),
+            "null_writes" => if session.skip_nulls { "skip" } else { "tombstone" }.into(),
+            "search_path" => session.search_path.join(", "),
+            "application_name" => session.application_name.clone(),
+            "extra_float_digits" => "1".into(),
+            MEMORY_LIMIT => format!("{}MiB", self.engine.memory_limit_bytes >> 20),
+            _ => fixed_setting(name).ok_or_else(|| unknown_setting(name))?[0].into(),
+        })
+    }
+
+    pub(crate) fn setting_names() -> impl Iterator<Item = &'static str> {
+        CHANGEABLE_SETTINGS
+            .into_iter()
+            .chain([MEMORY_LIMIT])
+            .chain(FIXED_SETTINGS.map(|(name, _)| name))
+    }
+}
+
+impl Settings {
+    /// `name` is in lower case.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        match name {
+            WARN_THRESHOLD => self.warn_threshold = Some(threshold(name, value)?),
+            FAILURE_THRESHOLD => self.failure_threshold = Some(threshold(name, value)?),
+            "synchronous_commit" => self.synchronous_commit = switch(name, value)?,
+            "enable_direct_path" => self.direct_path = switch(name, value)?,
+            "null_writes" => {
+                self.skip_nulls = match value.trim().to_ascii_lowercase().as_str() {
+                    "skip" => true,
+                    "tombstone" => false,
+                    _ => return Err(invalid_value(name, value, "tombstone or skip")),
+                };
+            }
+            "search_path" => {
+                self.search_path = value
+                    .split(',')
+                    .map(|keyspace| keyspace.trim().trim_matches('"').into())
+                    .collect()
+            }
+            "application_name" => self.application_name = value.into(),
+            // Every value above zero asks for the shortest exact digits, which is what Barrow writes.
+            "extra_float_digits" if matches!(value.trim(), "1" | "2" | "3") => {}
+            "extra_float_digits" => return Err(invalid_value(name, value, "1, 2 or 3")),
+            MEMORY_LIMIT => {
+                let error = Error::new(
+                    code::FIXED_SETTING,
+                    "memory_limit cannot be changed while the database is open",
+                );
+                return Err(error.with_hint("Start with --set memory_limit=SIZE."));
+            }
+            _ => {
+                let spellings = fixed_setting(name).ok_or_else(|| unknown_setting(name))?;
+                if !spellings.iter().any(|spelling| spelling.eq_ignore_ascii_case(value.trim())) {
+                    return Err(Error::unsupported(
+                        format_args!("{name} \"{value}\""),
+                        format!("It is always {}.", spellings[0]),
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn reset(&mut self, name: &str, config: &Config) -> Result<()> {
+        match name {
+            WARN_THRESHOLD => self.warn_threshold = None,
+            FAILURE_THRESHOLD => self.failure_threshold = None,
+            _ => self.set(name, &config.show(&config.defaults, name)?)?,
+        }
+        Ok(())
+    }
+}

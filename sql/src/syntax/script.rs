@@ -1,0 +1,166 @@
+//! Cuts a script into statements as it is read, so that one of any size can run.
+
+use std::io::{self, BufRead};
+
+use super::STATEMENT_BYTES_MAX;
+use crate::error::Position;
+
+pub struct Script<R> {
+    input: R,
+    /// The current line, of which the part from `offset` on is not yet used.
+    line: String,
+    offset: usize,
+    /// Of the character at `offset`.
+    position: Position,
+}
+
+pub struct ScriptStatement {
+    pub text: String,
+    start: Position,
+}
+
+impl ScriptStatement {
+    /// Where in the script a position in this statement's text is; by default, its first word.
+    pub fn locate(&self, position: Option<Position>) -> Position {
+        match position {
+            None => self.start,
+            Some(Position { line: 1, column }) => {
+                Position { column: self.start.column + column - 1, ..self.start }
+            }
+            Some(Position { line, column }) => {
+                Position { line: self.start.line + line - 1, column }
+            }
+        }
+    }
+}
+
+/// What a semicolon would be a part of.
+#[derive(PartialEq)]
+enum Within {
+    Code,
+    /// Ends at this text. A doubled quote simply ends one string and starts another.
+    Quotes(String),
+    EscapeString,
+    Comment {
+        depth: usize,
+    },
+}
+
+fn is_word_char(character: char) -> bool {
+    character.is_alphanumeric() || matches!(character, '_' | '$')
+}
+
+impl Within {
+    /// Takes the next piece off the front of `rest`, and returns its length in bytes.
+    fn advance(&mut self, before: &str, rest: &str) -> usize {
+        let first = rest.chars().next().map_or(0, char::len_utf8);
+        let (next, len) = match self {
+            Self::Quotes(end) => match rest.find(end.as_str()) {
+                Some(at) => (Self::Code, at + end.len()),
+                None => return rest.len(),
+            },
+            Self::EscapeString if rest.starts_with("''") => return 2,
+            Self::EscapeString if rest.starts_with('\\') => {
+                return 1 + rest[1..].chars().next().map_or(0, char::len_utf8);
+            }
+            Self::EscapeString if rest.starts_with('\'') => (Self::Code, 1),
+            Self::Comment { depth: 1 } if rest.starts_with("*/") => (Self::Code, 2),
+            Self::Comment { depth } if rest.starts_with("*/") => {
+                (Self::Comment { depth: *depth - 1 }, 2)
+            }
+            Self::Comment { depth } if rest.starts_with("/*") => {
+                (Self::Comment { depth: *depth + 1 }, 2)
+            }
+            Self::EscapeString | Self::Comment { .. } => return first,
+            Self::Code if rest.starts_with("--") => return rest.len(),
+            Self::Code if rest.starts_with("/*") => (Self::Comment { depth: 1 }, 2),
+            Self::Code if rest.starts_with(['\'', '"']) => (Self::Quotes(rest[..1].into()), 1),
+            Self::Code if before.ends_with(is_word_char) => return first,
+            Self::Code if rest.starts_with("e'") || rest.starts_with("E'") => {
+                (Self::EscapeString, 2)
+            }
+            Self::Code => {
+                let tag = rest
+                    .strip_prefix('$')
+                    .and_then(|rest| rest.split_once('$'))
+                    .map(|(tag, _)| tag);
+                match tag.filter(|tag| {
+                    tag.chars().all(is_word_char) && !tag.starts_with(|c: char| c.is_ascii_digit())
+                }) {
+                    Some(tag) => (Self::Quotes(format!("${tag}$")), tag.len() + 2),
+                    None => return first,
+                }
+            }
+        };
+        *self = next;
+        len
+    }
+}
+
+impl<R: BufRead> Script<R> {
+    pub fn new(input: R) -> Self {
+        Self { input, line: String::new(), offset: 0, position: Position { line: 0, column: 1 } }
+    }
+
+    /// The number of the line last read.
+    pub fn line(&self) -> usize {
+        self.position.line
+    }
+
+    fn next_line(&mut self) -> io::Result<bool> {
+        self.line.clear();
+        self.position = Position { line: self.position.line + 1, column: 1 };
+        self.input.read_line(&mut self.line)?;
+        self.offset = if self.position.line == 1 && self.line.starts_with('\u{feff}') {
+            '\u{feff}'.len_utf8()
+        } else {
+            0
+        };
+        Ok(!self.line.is_empty())
+    }
+
+    pub fn next_statement(&mut self) -> io::Result<Option<ScriptStatement>> {
+        let mut statement: Option<ScriptStatement> = None;
+        let (mut within, mut comment_start) = (Within::Code, self.position);
+        while self.offset < self.line.len() || self.next_line()? {
+            let (before, rest) = self.line.split_at(self.offset);
+            let was_code = within == Within::Code;
+            let piece = &rest[..within.advance(before, rest)];
+            if was_code && statement.is_none() {
+                comment_start = self.position;
+                if !piece.trim().is_empty()
+                    && !piece.starts_with("--")
+                    && !matches!(piece, "/*" | ";")
+                {
+                    statement = Some(ScriptStatement { text: String::new(), start: self.position });
+                }
+            }
+            self.offset += piece.len();
+            self.position.column += piece.chars().count();
+            if let Some(ScriptStatement { text, .. }) = &mut statement {
+                text.push_str(piece);
+                // The parser refuses one that is too long.
+                if was_code && piece == ";" || text.len() > STATEMENT_BYTES_MAX {
+                    return Ok(statement);
+                }
+            }
+        }
+        // A comment that never ends may have swallowed statements, so the parser must see it.
+        Ok(statement.or_else(|| {
+            (within != Within::Code)
+                .then(|| ScriptStatement { text: "/*".into(), start: comment_start })
+        }))
+    }
+
+    /// The next line of the data that follows a `COPY ... FROM STDIN`, up to a line of `\.`.
+    pub fn next_copy_line(&mut self) -> io::Result<Option<&str>> {
+        let has_line = self.next_line()?;
+        self.offset = self.line.len();
+        Ok(Some(self.line.as_str()).filter(|line| has_line && line.trim_end() != "\\."))
+    }
+
+    /// What is left of the current line.
+    pub fn rest_of_line(&self) -> &str {
+        &self.line[self.offset..]
+    }
+}

@@ -1,0 +1,209 @@
+//! Values from text, as literals, parameters and files give them.
+
+use arrow::compute::kernels::cast_utils::{string_to_datetime, string_to_time_nanoseconds};
+use barrow_engine::{ColumnType, ScalarType};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Utc};
+use rust_decimal::Decimal;
+use uuid::Uuid;
+
+use super::Value;
+use super::coerce::{MICROS_PER_DAY, integer_limits, out_of_range};
+use crate::error::{Error, Result, code};
+
+/// Only spellings that cannot be misread: `01/02/2024` is not among them.
+const DATE_FORMATS: [&str; 8] =
+    ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d-%b-%Y", "%d %B %Y", "%B %d, %Y", "%B %d %Y", "%Y%m%d"];
+const TIME_FORMATS: [&str; 4] = ["%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
+
+fn invalid(text: &str, target: impl std::fmt::Display) -> Error {
+    let shown: String = text.chars().take(100).collect();
+    Error::new(code::INVALID_TEXT, format!("invalid input for type {target}: \"{shown}\""))
+}
+
+#[inline]
+pub(crate) fn parse_scalar(text: &str, target: ScalarType) -> Result<Value> {
+    let trimmed = text.trim_ascii();
+    let is_infinity = || trimmed.bytes().any(|byte| byte.eq_ignore_ascii_case(&b'i'));
+    let parsed = match target {
+        ScalarType::Text => Some(Value::Text(text.into())),
+        ScalarType::Boolean => parse_boolean(trimmed).map(Value::Boolean),
+        ScalarType::TinyInt | ScalarType::SmallInt | ScalarType::Int | ScalarType::BigInt => {
+            return parse_integer(trimmed, target);
+        }
+        ScalarType::Real => match trimmed.parse::<f32>() {
+            Ok(value) if value.is_infinite() && !is_infinity() => {
+                return Err(out_of_range(text, target));
+            }
+            parsed => parsed.ok().map(Value::Real),
+        },
+        ScalarType::Double => match trimmed.parse::<f64>() {
+            Ok(value) if value.is_infinite() && !is_infinity() => {
+                return Err(out_of_range(text, target));
+            }
+            parsed => parsed.ok().map(Value::Double),
+        },
+        ScalarType::Decimal => return parse_decimal(trimmed).map(Value::Decimal),
+        ScalarType::Numeric { .. } => {
+            return Value::Decimal(parse_decimal(trimmed)?).convert_scalar(target);
+        }
+        ScalarType::Blob => match text.strip_prefix("\\x").or(text.strip_prefix("0x")) {
+            Some(digits) => hex::decode(digits).ok().map(Value::Blob),
+            None => (!text.contains('\\')).then(|| Value::Blob(text.into())),
+        },
+        ScalarType::Uuid => Uuid::try_parse(trimmed).ok().map(Value::Uuid),
+        ScalarType::Timestamp | ScalarType::Date | ScalarType::Time => {
+            return parse_temporal(trimmed, target);
+        }
+    };
+    parsed.ok_or_else(|| invalid(text, target))
+}
+
+pub(crate) fn parse_boolean(text: &str) -> Option<bool> {
+    let is_any = |words: [&str; 6]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+    let (is_true, is_false) =
+        (["t", "true", "y", "yes", "on", "1"], ["f", "false", "n", "no", "off", "0"]);
+    is_any(is_true).then_some(true).or(is_any(is_false).then_some(false))
+}
+
+#[inline]
+fn parse_integer(text: &str, target: ScalarType) -> Result<Value> {
+    let (min, max) = integer_limits(target).unwrap_or_default();
+    match text.parse() {
+        Ok(value) if (min..=max).contains(&value) => Ok(Value::Int(value)),
+        // Spreadsheets and data frames write whole numbers as 5.0, but 5.000 may mean five thousand.
+        Err(_)
+            if let Some(whole) = text.strip_suffix(".0").filter(|whole| !whole.contains('.')) =>
+        {
+            parse_integer(whole, target)
+        }
+        _ if text.parse::<i128>().is_ok() => Err(out_of_range(text, target)),
+        _ => Err(invalid(text, target)),
+    }
+}
+
+fn parse_decimal(text: &str) -> Result<Decimal> {
+    let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let exact = || {
+        let decimal = Decimal::from_str_exact(digits).ok()?;
+        match u32::try_from(i64::from(decimal.scale()) - i64::from(exponent.parse::<i32>().ok()?)) {
+            Ok(scale) => Decimal::try_from_i128_with_scale(decimal.mantissa(), scale).ok(),
+            Err(_) => {
+                let factor = 10i128.checked_pow(exponent.parse::<u32>().ok()? - decimal.scale())?;
+                Decimal::try_from_i128_with_scale(decimal.mantissa().checked_mul(factor)?, 0).ok()
+            }
+        }
+    };
+    exact().ok_or_else(|| match text.parse::<f64>() {
+        Ok(_) => out_of_range(text, ScalarType::Decimal)
+            .with_hint("A decimal holds 28 digits, and is never rounded."),
+        Err(_) => invalid(text, ScalarType::Decimal),
+    })
+}
+
+fn parse_temporal(text: &str, target: ScalarType) -> Result<Value> {
+    let parsed = match target {
+        ScalarType::Time => string_to_time_nanoseconds(text).ok().map(Value::Time),
+        ScalarType::Timestamp => parse_instant(text).map(Value::Timestamp),
+        // JDBC sends a date with a zone after it; as in PostgreSQL, the day as written counts.
+        _ => parse_date(text)
+            .filter(|(_, rest)| rest.is_empty() || parse_instant(text).is_some())
+            .map(|(date, _)| {
+                Value::Date(
+                    (date.and_time(NaiveTime::MIN).and_utc().timestamp_micros() / MICROS_PER_DAY)
+                        as i32,
+                )
+            }),
+    };
+    parsed.filter(|value| value.fits(target)).ok_or_else(|| {
+        let example = match target {
+            ScalarType::Time => "Write it as 14:30:00.",
+            ScalarType::Date => "Write the year first, as in 2024-01-31; day and month could be mistaken otherwise.",
+            _ => "Write the year first, as in 2024-01-31 14:30:00+00; day and month could be mistaken otherwise.",
+        };
+        Error::new(code::INVALID_DATETIME, invalid(text, target).message.clone()).with_hint(example)
+    })
+}
+
+fn parse_date(text: &str) -> Option<(NaiveDate, &str)> {
+    DATE_FORMATS.iter().find_map(|format| {
+        let (date, rest) = NaiveDate::parse_and_remainder(text, format).ok()?;
+        // chrono would take the 01 of 01/02/24 for a year.
+        let has_full_year =
+            text[..text.len() - rest.len()].contains(&date.format("%Y").to_string());
+        has_full_year.then_some((date, rest))
+    })
+}
+
+/// Without a zone, the time is in UTC.
+fn parse_instant(text: &str) -> Option<i64> {
+    if let Ok(instant) = string_to_datetime(&Utc, text) {
+        return Some(instant.timestamp_micros());
+    }
+    let (date, rest) = parse_date(text)?;
+    let rest = rest.trim_start_matches(['T', ' ', ',']);
+    let time =
+        TIME_FORMATS.iter().find_map(|format| NaiveTime::parse_and_remainder(rest, format).ok());
+    let (time, zone) = time.unwrap_or((NaiveTime::MIN, rest));
+    let offset_micros = match zone.trim_start() {
+        "" | "UTC" | "GMT" => 0,
+        zone => DateTime::parse_from_str(&format!("1970-01-01 00:00 {zone}"), "%F %R %#z")
+            .ok()?
+            .timestamp_micros(),
+    };
+    Some(NaiveDateTime::new(date, time).and_utc().timestamp_micros() + offset_micros)
+}
+
+/// A PostgreSQL array such as `{a,"b c"}`, or JSON. The elements are left as text.
+pub(super) fn parse_collection(text: &str, target: ColumnType) -> Result<Value> {
+    let from_json = |json: serde_json::Value| match json {
+        serde_json::Value::Null => Value::Null,
+        serde_json::Value::String(text) => Value::Text(text),
+        other => Value::Text(other.to_string()),
+    };
+    let parsed = match serde_json::from_str(text) {
+        Ok(serde_json::Value::Array(values)) => {
+            Some(Value::List(values.into_iter().map(from_json).collect()))
+        }
+        Ok(serde_json::Value::Object(entries)) if !entries.is_empty() => Some(Value::Map(
+            entries.into_iter().map(|(key, value)| (Value::Text(key), from_json(value))).collect(),
+        )),
+        _ if matches!(target, ColumnType::Map(..)) && text.trim() != "{}" => None,
+        _ => parse_array(text.trim()).map(Value::List),
+    };
+    parsed.ok_or_else(|| {
+        invalid(text, target)
+            .with_hint("Write a list or set as {a,b} or as JSON, and a map as JSON.")
+    })
+}
+
+fn parse_array(text: &str) -> Option<Vec<Value>> {
+    let mut rest = text.strip_prefix('{')?.strip_suffix('}')?.trim_start();
+    let mut values = Vec::new();
+    while !rest.is_empty() {
+        let (value, after) = match rest.strip_prefix('"') {
+            Some(quoted) => {
+                let (mut element, mut chars) = (String::new(), quoted.chars());
+                loop {
+                    match chars.next()? {
+                        '"' => break (Value::Text(element), chars.as_str()),
+                        '\\' => element.push(chars.next()?),
+                        other => element.push(other),
+                    }
+                }
+            }
+            None => match rest.split_at(rest.find(',').unwrap_or(rest.len())) {
+                (bare, _) if bare.trim().is_empty() || bare.contains(['{', '}', '"', '\\']) => {
+                    return None;
+                }
+                (bare, after) if bare.trim().eq_ignore_ascii_case("null") => (Value::Null, after),
+                (bare, after) => (Value::Text(bare.trim().into()), after),
+            },
+        };
+        values.push(value);
+        rest = match after.trim_start() {
+            "" => "",
+            after => Some(after.strip_prefix(',')?.trim_start()).filter(|next| !next.is_empty())?,
+        };
+    }
+    Some(values)
+}
