@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::cell::Cell;
+use crate::cell::{self, Cell};
 use crate::error::Result;
 use crate::key::KeyRange;
 use crate::scan::{Hint, Projection, Scan};
@@ -65,6 +65,16 @@ impl Snapshot {
     /// A scan that returns no columns.
     pub(crate) fn keys_in(&self, range: KeyRange) -> Scan {
         Scan::new(self.clone(), Projection::new(self.schema(), Vec::new(), None), [range])
+    }
+
+    pub(crate) fn has_rows_in(&self, range: KeyRange) -> Result<bool> {
+        Ok(self.keys_in(range).ordered(false, Some(1)).count_rows()? > 0)
+    }
+
+    /// Whether a partition's live statics, for want of any other row, make a row of their own.
+    pub(crate) fn shows_static_row(&self, partition: &[u8]) -> Result<bool> {
+        Ok(self.with_row(partition, |row| cell::is_live(row, self.now))?
+            && !self.has_rows_in(KeyRange::below(partition))?)
     }
 
     pub(crate) fn first_hint(

@@ -16,6 +16,7 @@ use crate::row::Base;
 use crate::scan::{self, Hint};
 use crate::schema::{ColumnSet, Schema};
 use crate::snapshot::Snapshot;
+use crate::sources::{Purpose, Walk};
 use crate::span::{Level, Span};
 use crate::table::{Table, Writer};
 use crate::tally::Counts;
@@ -105,14 +106,7 @@ impl<'a> Write<'a> {
                 !cell::is_live(&after, snapshot.now)
             }
         })?;
-        if ends_row && snapshot.schema().is_static_key(key) {
-            return Ok(snapshot
-                .keys_in(KeyRange::below(key))
-                .ordered(false, Some(1))
-                .count_rows()?
-                == 0);
-        }
-        Ok(ends_row)
+        Ok(ends_row && (!snapshot.schema().is_static_key(key) || snapshot.shows_static_row(key)?))
     }
 
     /// Returns how many live rows the tombstone hides.
@@ -140,7 +134,7 @@ impl<'a> Write<'a> {
             let mut after = snapshot.clone();
             let range = span.range.clone();
             after.sources.proposed = Some(Box::new(span));
-            hidden -= core.count_rows(after.keys_in(range))?;
+            hidden = core.blocking(|| count_lost_rows(snapshot, &after, &range))?;
         }
         Ok(hidden)
     }
@@ -181,6 +175,26 @@ impl<'a> Write<'a> {
         core.note_memtable_growth(bytes_before, memtable.bytes());
         Ok(Commit { seq, tombstones })
     }
+}
+
+/// How many rows in `range` a tombstone takes away, when some may outrank it.
+fn count_lost_rows(before: &Snapshot, after: &Snapshot, range: &KeyRange) -> Result<u64> {
+    let count = |snapshot: &Snapshot| snapshot.keys_in(range.clone()).count_rows();
+    let mut lost = count(before)? - count(after)?;
+    if before.schema().has_statics() {
+        // A static row that shows once its partition's rows are gone is not one of them.
+        let mut walk = Walk::new(range.clone(), false, Purpose::Read);
+        while let Some(gathered) = walk.next_window(&before.sources)? {
+            gathered.for_each_row(|key, _| {
+                let shows = |snapshot: &Snapshot| snapshot.shows_static_row(key);
+                lost += u64::from(
+                    before.schema().is_static_key(key) && shows(after)? && !shows(before)?,
+                );
+                Ok(())
+            })?;
+        }
+    }
+    Ok(lost)
 }
 
 pub(crate) fn apply(

@@ -168,7 +168,8 @@ impl Session {
                     shared.engine.blocking(|| explain::run(plan, *analyze, &execution))?;
                 let notices = match written {
                     Some(written) => self.settle(written, meter)?.notices,
-                    None => meter.warnings(),
+                    None if *analyze => meter.warnings(),
+                    None => Vec::new(),
                 };
                 return Ok(Response::batch("EXPLAIN", lines, notices));
             }
@@ -190,12 +191,12 @@ impl Session {
     #[inline]
     fn settle(&mut self, mut written: Written, meter: &Meter) -> Result<Written> {
         let (engine, seq) = (&self.shared.engine, written.commit.seq);
-        self.own_seq = self.own_seq.max(seq);
         match (self.settings.synchronous_commit, self.defers_syncs) {
             (false, _) => engine.publish_unsynced(seq),
             (true, true) => self.owed_sync = Some(seq),
             (true, false) => engine.sync(seq)?,
         }
+        self.own_seq = self.own_seq.max(seq);
         meter.set_written(written.commit.tombstones);
         written.notices.extend(meter.warnings());
         Ok(written)

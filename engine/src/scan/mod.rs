@@ -352,7 +352,7 @@ impl Scan {
         if window.has_live_static {
             let blocks: Blocks = gathered.blocks.iter().map(|slice| slice.block.clone()).collect();
             window.settle_static_rows(&blocks, !part.is_static_only, |rest| {
-                Ok(snapshot.keys_in(rest).ordered(false, Some(1)).count_rows()? > 0)
+                snapshot.has_rows_in(rest)
             })?;
         }
         Ok(window)

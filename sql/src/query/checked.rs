@@ -41,12 +41,10 @@ impl AnalyzerRule for CheckedArithmetic {
                         left,
                         op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply),
                         right,
-                    }) if is_integer(&left) && is_integer(&right) => {
-                        let signature = Signature::any(2, Volatility::Immutable);
-                        Transformed::yes(
-                            ScalarUDF::new_from_impl(Checked { op, signature })
-                                .call(vec![*left, *right]),
-                        )
+                    }) if is_integer(&right)
+                        && (Checked::of(&left).is_some() || is_integer(&left)) =>
+                    {
+                        Transformed::yes(Checked::chain(*left, op, *right))
                     }
                     Expr::AggregateFunction(AggregateFunction { func, params })
                         if func.name() == "sum"
@@ -69,19 +67,44 @@ impl AnalyzerRule for CheckedArithmetic {
     }
 }
 
+/// Applies its operators from left to right. Planning nested calls would take cubic time.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Checked {
-    op: Operator,
+    name: String,
+    operators: Vec<Operator>,
     signature: Signature,
+}
+
+impl Checked {
+    fn of(expr: &Expr) -> Option<&Self> {
+        let Expr::ScalarFunction(call) = expr else { return None };
+        call.func.inner().downcast_ref()
+    }
+
+    fn chain(left: Expr, operator: Operator, right: Expr) -> Expr {
+        let mut operators =
+            Self::of(&left).map(|earlier| earlier.operators.clone()).unwrap_or_default();
+        let mut operands = match left {
+            Expr::ScalarFunction(call) if !operators.is_empty() => call.args,
+            left => vec![left],
+        };
+        operators.push(operator);
+        operands.push(right);
+        let name = operators
+            .iter()
+            .fold("checked".to_owned(), |name, operator| format!("{name}{operator}"));
+        ScalarUDF::new_from_impl(Self {
+            name,
+            operators,
+            signature: Signature::variadic_any(Volatility::Immutable),
+        })
+        .call(operands)
+    }
 }
 
 impl ScalarUDFImpl for Checked {
     fn name(&self) -> &str {
-        match self.op {
-            Operator::Plus => "add",
-            Operator::Minus => "subtract",
-            _ => "multiply",
-        }
+        &self.name
     }
 
     fn signature(&self) -> &Signature {
@@ -93,12 +116,14 @@ impl ScalarUDFImpl for Checked {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let kernel = match self.op {
-            Operator::Plus => numeric::add,
-            Operator::Minus => numeric::sub,
-            _ => numeric::mul,
-        };
-        apply(&call.args[0], &call.args[1], kernel)
+        self.operators.iter().zip(&call.args[1..]).try_fold(
+            call.args[0].clone(),
+            |left, (operator, right)| match operator {
+                Operator::Plus => apply(&left, right, numeric::add),
+                Operator::Minus => apply(&left, right, numeric::sub),
+                _ => apply(&left, right, numeric::mul),
+            },
+        )
     }
 }
 

@@ -1,6 +1,7 @@
 //! Functions that Barrow adds to DataFusion's, worked out value by value.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::new_empty_array;
 use arrow::datatypes::DataType;
@@ -25,6 +26,7 @@ enum Kind {
     Map,
     RandomUuid,
     Version,
+    Sleep,
     /// These two stand for a column of a scan, which replaces them before anything runs.
     WriteTime,
     Ttl,
@@ -41,6 +43,7 @@ fn function(name: &'static str, kind: Kind) -> Arc<ScalarUDF> {
     let signature = match kind {
         Kind::RandomUuid => Signature::nullary(Volatility::Volatile),
         Kind::Version => Signature::nullary(Volatility::Immutable),
+        Kind::Sleep => Signature::exact(vec![DataType::Float64], Volatility::Volatile),
         Kind::Set | Kind::Map => Signature::one_of(
             vec![TypeSignature::VariadicAny, TypeSignature::Nullary],
             Volatility::Immutable,
@@ -50,8 +53,9 @@ fn function(name: &'static str, kind: Kind) -> Arc<ScalarUDF> {
     Arc::new(ScalarUDF::new_from_impl(Function { name, kind, signature }))
 }
 
-pub(super) fn all() -> [Arc<ScalarUDF>; 7] {
-    [
+pub(super) fn all() -> Vec<Arc<ScalarUDF>> {
+    vec![
+        function("pg_sleep", Kind::Sleep),
         function(SET_LITERAL, Kind::Set),
         function(MAP_LITERAL, Kind::Map),
         function("uuid", Kind::RandomUuid),
@@ -114,6 +118,15 @@ impl Function {
                 )?;
                 Value::List(elements.into_iter().map(|(element, ())| element).collect())
             }
+            (Kind::Sleep, _) => {
+                if let [Value::Double(seconds)] = arguments[..] {
+                    // Other queries carry on, on another thread.
+                    tokio::task::block_in_place(|| {
+                        std::thread::sleep(Duration::try_from_secs_f64(seconds).unwrap_or_default())
+                    });
+                }
+                "".into()
+            }
             (Kind::RandomUuid, _) => Value::Uuid(uuid::Uuid::new_v4()),
             (Kind::Version, _) => format!(
                 "PostgreSQL {} (Barrow {})",
@@ -144,7 +157,7 @@ impl ScalarUDFImpl for Function {
             Kind::Set => ColumnType::Set(element_type(arguments.iter())).arrow(),
             Kind::Map => ColumnType::Map(every_second(0), every_second(1)).arrow(),
             Kind::RandomUuid => ScalarType::Uuid.arrow(),
-            Kind::Version => DataType::Utf8View,
+            Kind::Version | Kind::Sleep => DataType::Utf8View,
             Kind::WriteTime => DataType::Int64,
             Kind::Ttl => DataType::Int32,
         })

@@ -5,6 +5,7 @@ use barrow_engine::{ColumnType, ScalarType};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result as DataFusionResult, ScalarValue};
 use datafusion::functions::math::round;
+use datafusion::functions_nested::expr_fn::{array_element, map_extract};
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{
     Between, BinaryExpr, Cast, Expr, ExprSchemable, Operator, binary_expr, lit,
@@ -130,6 +131,21 @@ fn cast(Cast { expr, field }: &Cast, schema: &DFSchema) -> Option<Expr> {
     is_ours.then(|| functions::convert(target.clone()).call(vec![(**expr).clone()]))
 }
 
+/// `m[k]`, with a key of any type.
+fn map_element(arguments: &[Expr], schema: &DFSchema) -> Result<Option<Expr>> {
+    let [map, key] = arguments else { return Ok(None) };
+    let Some(ColumnType::Map(key_type, _)) =
+        map.get_type(schema).ok().as_ref().and_then(column_type_of)
+    else {
+        return Ok(None);
+    };
+    let key = match key.as_literal() {
+        Some(literal) => lit(Value::from_scalar(literal)?.to_scalar(ColumnType::Scalar(key_type))?),
+        None => key.clone().cast_to(&key_type.arrow(), schema)?,
+    };
+    Ok(Some(array_element(map_extract(map.clone(), key), lit(1i64))))
+}
+
 pub(super) fn rewrite(expr: Expr, schema: &DFSchema) -> DataFusionResult<Transformed<Expr>> {
     let rewritten = match &expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.is_numerical_operators() => {
@@ -177,6 +193,9 @@ pub(super) fn rewrite(expr: Expr, schema: &DFSchema) -> DataFusionResult<Transfo
                 Some(never) => Some(if *negated { !never } else { never }),
                 None => Some((**expr).clone().in_list(possible, *negated)),
             }
+        }
+        Expr::ScalarFunction(call) if matches!(call.name(), "get_field" | "array_element") => {
+            map_element(&call.args, schema)?
         }
         Expr::Cast(expr) => cast(expr, schema),
         _ => None,

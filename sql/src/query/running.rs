@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::compute::{CastOptions, cast_with_options};
+
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
@@ -15,6 +15,7 @@ use super::scan::ScanExec;
 use crate::database::Shared;
 use crate::error::{Error, Result, code};
 use crate::meter::MeteredScan;
+use crate::value::cast_to_canonical;
 
 /// How far a query may run ahead of its reader.
 const BATCHES_AHEAD: usize = 4;
@@ -63,13 +64,13 @@ impl Physical {
         sender: &mut mpsc::Sender<Result<Option<RecordBatch>>>,
     ) -> Result<()> {
         let mut stream = execute_stream(self.plan, self.task_context)?;
-        let exactly = CastOptions { safe: false, ..CastOptions::default() };
+
         while let Some(batch) = stream.next().await.transpose()? {
             let columns = batch
                 .columns()
                 .iter()
                 .zip(schema.fields())
-                .map(|(column, field)| cast_with_options(column, field.data_type(), &exactly));
+                .map(|(column, field)| cast_to_canonical(column, field.data_type()));
             let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
             let batch = RecordBatch::try_new_with_options(
                 schema.clone(),

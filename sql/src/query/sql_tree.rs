@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use barrow_engine::{ScalarType, Table};
+use barrow_engine::{ColumnType, ScalarType, Table};
 use sqlparser::ast::{
     self, Expr, Ident, ObjectName, SelectItem, SetExpr, TableFactor, VisitMut, VisitorMut,
 };
@@ -58,6 +58,12 @@ impl VisitorMut for Preparer<'_> {
                 offset,
                 limit_by: Vec::new(),
             });
+        }
+        if let Some(ast::LimitClause::LimitOffset { limit, offset, .. }) = &query.limit_clause {
+            for count in limit.iter().chain(offset.iter().map(|offset| &offset.value)) {
+                // Binding it tells a parameter its type; any error comes again from the planner.
+                let _ = self.0.try_bind(count, ColumnType::Scalar(ScalarType::BigInt));
+            }
         }
         refuse_if(query.fetch.is_some(), "this form of FETCH", "Use LIMIT, or rank().")
     }

@@ -262,7 +262,7 @@ impl Parser {
         let name = self.name()?;
         self.expect_token(&Token::Eq)?;
         let is_map = is_word(self.peek(), MAP_LITERAL) || is_word(self.peek(), SET_LITERAL);
-        let value = if is_map { self.expression().map(|_| None)? } else { Some(self.constant()?) };
+        let value = if is_map { self.operand().map(|_| None)? } else { Some(self.constant()?) };
         Ok(Property { name, value })
     }
 }

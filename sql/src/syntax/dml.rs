@@ -1,12 +1,10 @@
 //! `INSERT`, `UPDATE`, `DELETE` and `COPY`.
 
 use sqlparser::ast::Expr;
-use sqlparser::dialect::{Dialect, Precedence};
+
 use sqlparser::tokenizer::Token;
 
-use super::{
-    Copy, DIALECT, Delete, Insert, Name, Parser, Property, Target, Update, Using, is_word,
-};
+use super::{Copy, Delete, Insert, Name, Parser, Property, Target, Update, Using, is_word};
 use crate::error::{Error, Result, code};
 
 impl Parser {
@@ -127,7 +125,7 @@ impl Parser {
                 () if using.timestamp.is_none() && self.eat("timestamp") => &mut using.timestamp,
                 () => return self.expected("TTL or TIMESTAMP"),
             };
-            *option = Some(self.inner.parse_subexpr(DIALECT.prec_value(Precedence::And))?.into());
+            *option = Some(self.operand()?.into());
             has_more = self.eat("and");
         }
         Ok(using)

@@ -8,7 +8,7 @@ mod statement;
 mod tokens;
 
 use sqlparser::ast::{Expr, Ident};
-use sqlparser::dialect::PostgreSqlDialect;
+use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use sqlparser::parser::ParserError;
 use sqlparser::tokenizer::{Location, Token};
 
@@ -55,8 +55,10 @@ impl From<ParserError> for Error {
             Some((message, Location::new(line.parse().ok()?, column.parse().ok()?)))
         });
         let (message, location) = located.unwrap_or((&message, Location::empty()));
-        let message =
-            message.replacen("Expected:", "expected", 1).replacen("found: EOF", "found the end", 1);
+        let message = message
+            .replacen("Expected:", "Expected", 1)
+            .replacen("Expected", "expected", 1)
+            .replacen("found: EOF", "found the end", 1);
         Self::new(code::SYNTAX, format!("syntax error: {}", message.replacen("found:", "found", 1)))
             .at(location)
     }
@@ -218,6 +220,11 @@ impl Parser {
 
     fn expression(&mut self) -> Result<Expr> {
         Ok(self.inner.parse_expr()?)
+    }
+
+    /// An expression that ends at `AND`.
+    fn operand(&mut self) -> Result<Expr> {
+        Ok(self.inner.parse_subexpr(DIALECT.prec_value(Precedence::And))?)
     }
 
     fn separated<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {

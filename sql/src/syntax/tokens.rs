@@ -9,7 +9,7 @@ use crate::error::{Error, Result, code};
 pub const STATEMENT_BYTES_MAX: usize = 64 << 20;
 pub(super) const NESTING_MAX: usize = 64;
 /// Each operator in a chain deepens the syntax tree, and so the stack that walks it.
-const CHAINED_OPERATORS_MAX: usize = 2000;
+const CHAINED_OPERATORS_MAX: usize = 1000;
 const UUID_CHARS: u64 = 36;
 
 pub(super) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {

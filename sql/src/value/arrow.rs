@@ -6,7 +6,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_empty_array, new_null_array,
 };
 use arrow::buffer::OffsetBuffer;
-use arrow::compute::cast;
+use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
     self as types, DataType, DecimalType, Field, IntervalMonthDayNano, IntervalUnit, i256,
 };
@@ -16,6 +16,7 @@ use rust_decimal::Decimal;
 use uuid::Uuid;
 
 use super::Value;
+use super::coerce::MICROS_PER_DAY;
 use crate::error::Result;
 
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
@@ -85,6 +86,29 @@ pub(crate) fn canonical_type(data_type: &DataType) -> DataType {
     }
 }
 
+/// `target` is the [`canonical_type`] of the array's own.
+pub(crate) fn cast_to_canonical(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
+    let exactly = CastOptions { safe: false, ..CastOptions::default() };
+    if !matches!(array.data_type(), DataType::Duration(_)) {
+        return Ok(cast_with_options(array, target, &exactly)?);
+    }
+    // PostgreSQL gives the time between two instants in days and the rest.
+    let micros =
+        cast_with_options(array, &DataType::Duration(types::TimeUnit::Microsecond), &exactly)?;
+    let interval = |micros: i64| {
+        IntervalMonthDayNano::new(
+            0,
+            (micros / MICROS_PER_DAY) as i32,
+            micros % MICROS_PER_DAY * 1000,
+        )
+    };
+    Ok(Arc::new(
+        micros
+            .as_primitive::<types::DurationMicrosecondType>()
+            .unary::<_, types::IntervalMonthDayNanoType>(interval),
+    ))
+}
+
 /// What `rust_decimal` cannot hold comes as exact text.
 fn decimal(held: Option<Decimal>, text: impl FnOnce() -> String) -> Value {
     held.map_or_else(|| Value::Text(text()), Value::Decimal)
@@ -152,7 +176,9 @@ impl Value {
             }
             other => {
                 let target = Some(canonical_type(other)).filter(|canonical| canonical != other);
-                match target.and_then(|target| cast(&array.slice(row, 1), &target).ok()) {
+                match target
+                    .and_then(|target| cast_to_canonical(&array.slice(row, 1), &target).ok())
+                {
                     Some(canonical) if canonical.is_valid(0) => Self::from_array(&canonical, 0),
                     _ => arrow::util::display::array_value_to_string(array, row).ok().into(),
                 }

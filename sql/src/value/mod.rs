@@ -9,8 +9,8 @@ use barrow_engine::{ColumnType, Datum, Key, KeyPart};
 use rust_decimal::Decimal;
 use uuid::Uuid;
 
-pub(crate) use self::arrow::canonical_type;
 pub use self::arrow::column_type_of;
+pub(crate) use self::arrow::{canonical_type, cast_to_canonical};
 pub use self::format::TextColumn;
 pub(crate) use self::parse::{parse_boolean, parse_scalar};
 

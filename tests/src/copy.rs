@@ -1,0 +1,109 @@
+//! `COPY`, on files as people save them.
+
+use barrow_sql::{Response, Result};
+
+use crate::harness::{Harness, Setup};
+
+const ROWS: [&str; 3] = ["1 2024-01-31 plain", "2 2024-02-01 two\nlines, \"quoted\"", "3 NULL é"];
+
+fn table(setup: &Setup) -> Harness {
+    let mut db = setup.open();
+    db.run("CREATE TABLE t (id int PRIMARY KEY, born_on date, name text)");
+    db
+}
+
+fn copy(
+    db: &mut Harness,
+    options: &str,
+    pieces: impl IntoIterator<Item: AsRef<[u8]>>,
+) -> Result<Response> {
+    let prepared = db.session.prepare(&format!("COPY t FROM STDIN {options}"))?;
+    let mut copy = db.session.start_copy(&prepared)?;
+    pieces.into_iter().try_for_each(|piece| copy.write(piece.as_ref()))?;
+    db.session.finish_copy(copy)
+}
+
+#[test]
+fn ordinary_files_load_the_same_rows_however_they_are_cut() {
+    let files = [
+        ("CSV", "1,2024-01-31,plain\n2,2024-02-01,\"two\nlines, \"\"quoted\"\"\"\n3,,é"),
+        (
+            "(FORMAT csv, HEADER, NULL 'NA')",
+            "\u{feff}id,born_on,name\r\n1,2024/01/31,plain\r\n2,1-Feb-2024,\"two\nlines, \"\"quoted\"\"\"\r\n3,NA,é\r\n",
+        ),
+        (
+            "WITH CSV HEADER",
+            "People;;\n\nNAME;Id;Born On\nplain; 1 ;2024-01-31\n;;\n\"two\nlines, \"\"quoted\"\"\";2.0;\"February 1, 2024\"\né;3;\n\n",
+        ),
+        (
+            "CSV HEADER ESCAPE '\\'",
+            "a,b,c\r1,2024-01-31,plain,,\r2,2024-02-01,\"two\nlines, \\\"quoted\\\"\"\r3,,é\r",
+        ),
+        ("", "1\t2024-01-31\tpl\\141in\n2\t2024-02-01\ttwo\\nlines, \"quoted\"\n3\t\\N\té\n\\.\n"),
+    ];
+    for ((options, file), piece_bytes) in
+        files.iter().flat_map(|file| [1, 2, 7, 1000].map(|bytes| (file, bytes)))
+    {
+        let mut db = table(&Setup::new());
+        let response = copy(&mut db, options, file.as_bytes().chunks(piece_bytes))
+            .unwrap_or_else(|error| panic!("{file}: {error}"));
+        assert_eq!(response.tag(), "COPY 3");
+        assert_eq!(response.notices().last().unwrap().message, "NULLs made 1 tombstones");
+        assert_eq!(db.query("SELECT * FROM t"), ROWS, "{file}");
+    }
+}
+
+#[test]
+fn a_bad_file_names_the_line_and_the_cause_and_loads_nothing() {
+    let files: [(&[u8], &str); 7] = [
+        (
+            b"1,,\"a\nb\"\n2,01/02/2024,b\n",
+            "COPY, line 4: column \"born_on\": invalid input for type date: \"01/02/2024\"",
+        ),
+        (b"1,,a\n1.000,,b\n", "COPY, line 3: column \"id\": invalid input for type int: \"1.000\""),
+        (b"1,,a\n2,\n", "COPY, line 3: expected 3 fields, found 2"),
+        (b"1,,a\n2,,b,c\n", "COPY, line 3: expected 3 fields, found 4"),
+        (b"1,,a\n,,b\n", "COPY, line 3: key column \"id\" needs a value"),
+        (b"1,,a\n2,,\"b\n3,,c\n", "COPY, line 3: a quoted field is never closed"),
+        (b"1,,a\n2,,\xe9\n", "COPY, line 3: the text is not UTF-8"),
+    ];
+    let mut db = table(&Setup::new());
+    for (file, message) in files {
+        assert_eq!(
+            copy(&mut db, "CSV HEADER", [b"id,born_on,name\n", file]).err().unwrap().message,
+            message
+        );
+    }
+    let error = copy(&mut db, "CSV HEADER", ["name,birthday,id\n1,,2\n"]).err().unwrap();
+    assert_eq!(
+        error.message,
+        "COPY, line 1: the header names \"birthday\", which is not among the columns to load"
+    );
+    db.expect("SELECT count(*) FROM t", &["0"]);
+}
+
+#[test]
+fn a_load_larger_than_its_memory_keeps_the_last_row_of_each_key() {
+    let mut setup = Setup::new();
+    setup.config.set("memory_limit", "16MiB").unwrap();
+    let mut db = table(&setup);
+    let file = (0..120_000).map(|line| format!("{},,row {line}\n", line * 7919 % 110_000));
+    let response = copy(&mut db, "CSV", file).unwrap();
+    assert!(response.notices()[0].message.starts_with("10000 rows repeat"));
+    db.expect("SELECT name FROM t WHERE id IN (0, 7919)", &["row 110000", "row 110001"]);
+
+    // Its 110,000 NULLs warn, and abort only once somebody has set the threshold.
+    for sql in ["SELECT * FROM t", "SELECT count(born_on) FROM t"] {
+        db.run("RESET ALL");
+        let mut response = db.session.execute(sql, &[]).unwrap();
+        assert!(response.all(|batch| batch.is_ok()));
+        assert_eq!(
+            response.notices()[0].message,
+            "Read 110000 live rows and 110000 tombstones in public.t (see tombstone_warn_threshold)"
+        );
+        db.run("SET tombstone_failure_threshold = 100000");
+        assert_eq!(db.session.execute_batch(sql).unwrap_err().code, "54000");
+    }
+    db.run("RESET ALL; DELETE FROM t WHERE id + 0 < 100000; SELECT * FROM t; DELETE FROM t WHERE id = 100000");
+    assert_eq!(db.session.execute_batch("SELECT * FROM t").unwrap_err().code, "54000");
+}
