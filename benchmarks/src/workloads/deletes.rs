@@ -1,0 +1,62 @@
+use anyhow::{Result, ensure};
+
+use crate::data::{Digests, SLICED_COLUMNS, below, ints, shuffled, sliced_row};
+use crate::measure::{Load, Recorder, SAMPLES, timed, timed_answer};
+use crate::server::Server;
+
+const ROWS: i64 = 1_000_000;
+
+/// Each system gets its remedy first: `VACUUM`, or a full compaction, which keeps the tombstones.
+pub async fn holes(server: &Server, recorder: &mut Recorder<'_>) -> Result<()> {
+    let mut client = server.connect().await?;
+    for table in ["holes", "ranges"] {
+        client.create(table, SLICED_COLUMNS, "", (0..ROWS).map(|c| sliced_row(1, c))).await?;
+    }
+    let survives = |c| below(c, 10) == 0;
+    let deleted = (0..ROWS).map(|n| shuffled(n, ROWS)).filter(|c| !survives(*c));
+    client
+        .write_all("DELETE FROM holes WHERE k = $1 AND c = $2", deleted.map(|c| ints([1, c])))
+        .await?;
+    let ranges = (0..ROWS / 10).map(|n| shuffled(n, ROWS / 10) * 10).map(|c| ints([1, c, c + 5]));
+    client.write_all("DELETE FROM ranges WHERE k = $1 AND c >= $2 AND c < $3", ranges).await?;
+    server.compact().await?;
+
+    let expected =
+        Digests::new(ROWS, |c| survives(c).then(|| sliced_row(1, c).split_off(1))).of(0..ROWS);
+    let select = client.prepare("SELECT c, v FROM holes WHERE k = $1").await?;
+    recorder
+        .repeat("partition with 90% deleted", async || {
+            timed_answer(client.execute(&select, &[ints([1])]), expected).await
+        })
+        .await?;
+
+    let digests = Digests::new(ROWS, |c| (c % 10 >= 5).then(|| sliced_row(1, c).split_off(1)));
+    let call = &|n| {
+        let start = below(n, ROWS - 200);
+        (ints([1, start, start + 200]), digests.of(start..start + 200))
+    };
+    let prepared = Some("SELECT c, v FROM ranges WHERE k = $1 AND c >= $2 AND c < $3");
+    recorder
+        .load(
+            "slice among range tombstones",
+            server,
+            Load { connections: 16, prepared, pipeline: 1, call },
+        )
+        .await
+        .map(drop)
+}
+
+pub async fn range(server: &Server, recorder: &mut Recorder<'_>) -> Result<()> {
+    let (mut client, partitions) = (server.connect().await?, 0..SAMPLES as i64);
+    let rows = partitions.clone().flat_map(|k| (0..ROWS + 2000).map(move |c| sliced_row(k, c)));
+    client.create("t", SLICED_COLUMNS, "", rows).await?;
+    server.compact().await?;
+    let delete = client.prepare("DELETE FROM t WHERE k = $1 AND c >= $2 AND c < $3").await?;
+    let mut samples = Vec::new();
+    for k in partitions {
+        samples.push(timed(client.execute(&delete, &[ints([k, 1000, ROWS + 1000])])).await?.0);
+        ensure!(client.wire().tag == format!("DELETE {ROWS}"), "wrong tag: {}", client.wire().tag);
+    }
+    recorder.record("delete a range of 1M rows", samples);
+    recorder.agree("rows left by range deletes", client.run("SELECT * FROM t").await?)
+}

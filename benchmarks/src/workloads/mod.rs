@@ -1,0 +1,69 @@
+pub mod analytics;
+mod bulk;
+mod deletes;
+mod embedded;
+mod keys;
+mod queue;
+pub mod shapes;
+
+use anyhow::Result;
+
+use crate::measure::Recorder;
+use crate::server::{Cores, Server};
+use crate::{Options, System};
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Workload {
+    /// The first live rows behind a million dead ones.
+    Queue,
+    /// Scans through scattered row and range tombstones.
+    Holes,
+    /// Point reads, slices, upserts and deletes on many connections.
+    Keys,
+    /// Deleting a range of a million rows.
+    RangeDelete,
+    Copy,
+    /// Point reads while an analytic query and a compaction run.
+    Mixed,
+    /// Size on disk after a purge.
+    Disk,
+    /// Puts, gets and queues, in process.
+    Embedded,
+    Analytics,
+    /// 100 million rows in 1 GiB.
+    Scale,
+    /// Other keys, widths and sizes.
+    Shapes,
+}
+
+impl Workload {
+    pub fn systems(self) -> &'static [System] {
+        use System::{Barrow, Cassandra, Duckdb, Postgres, Rocksdb, RocksdbConverting};
+        match self {
+            Self::Queue | Self::Holes | Self::Keys => &[Barrow, Postgres, Cassandra],
+            Self::RangeDelete | Self::Copy | Self::Mixed | Self::Shapes => &[Barrow, Postgres],
+            Self::Disk => &[Barrow, Cassandra],
+            Self::Embedded => &[Barrow, Rocksdb, RocksdbConverting],
+            Self::Analytics => &[Barrow, Duckdb, Postgres],
+            Self::Scale => &[Barrow],
+        }
+    }
+
+    pub async fn run(self, options: &Options, mut recorder: Recorder<'_>) -> Result<()> {
+        let (system, recorder) = (recorder.system, &mut recorder);
+        let server = || Server::start(options, system, Cores::OneEach, &[]);
+        match self {
+            Self::Queue => queue::run(&server().await?, recorder).await,
+            Self::Holes => deletes::holes(&server().await?, recorder).await,
+            Self::Keys => keys::run(&server().await?, recorder).await,
+            Self::RangeDelete => deletes::range(&server().await?, recorder).await,
+            Self::Copy => bulk::copy(&server().await?, recorder).await,
+            Self::Mixed => keys::beside_analytics(&server().await?, recorder).await,
+            Self::Disk => bulk::disk(&server().await?, recorder).await,
+            Self::Embedded => embedded::run(options, recorder).await,
+            Self::Analytics => analytics::run(options, recorder).await,
+            Self::Scale => bulk::scale(options, recorder).await,
+            Self::Shapes => shapes::run(&server().await?, recorder).await,
+        }
+    }
+}
