@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, BinaryViewArray, BooleanArray, Decimal128Array, Decimal256Array,
-    FixedSizeBinaryArray, ListArray, MapArray, NullBufferBuilder, PrimitiveArray, StructArray,
-    make_view,
+    FixedSizeBinaryArray, ListArray, MapArray, NullBufferBuilder, PrimitiveArray, StringViewArray,
+    StructArray, make_view,
 };
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::{self as arrow_types, ArrowPrimitiveType, DataType, i256};
@@ -29,7 +29,8 @@ pub(crate) enum Data {
     I16(ScalarBuffer<i16>),
     I32(ScalarBuffer<i32>),
     I64(ScalarBuffer<i64>),
-    Bytes(BinaryViewArray),
+    /// With whether all of it is known to be UTF-8.
+    Bytes(BinaryViewArray, bool),
 }
 
 impl Data {
@@ -51,11 +52,13 @@ impl Data {
         const INLINE_BYTES: usize = 12;
         let mut views = Vec::with_capacity(lengths.size_hint().0);
         let (mut offset, mut all_inline) = (0, true);
+        let (text, mut is_utf8) = (str::from_utf8(&bytes).unwrap_or_default(), true);
         for len in lengths {
             let item = bytes.get(offset..).and_then(|rest| rest.get(..len)).ok_or(Malformed)?;
             views.push(make_view(item, 0, u32::try_from(offset).map_err(|_| Malformed)?));
             offset += len;
             all_inline &= len <= INLINE_BYTES;
+            is_utf8 &= text.is_char_boundary(offset);
         }
         if let Some(codes) = codes {
             if codes.iter().any(|code| *code as usize >= views.len()) {
@@ -66,7 +69,10 @@ impl Data {
         // Arrow's kernels are faster on arrays that have no buffers.
         let buffers = if all_inline { vec![] } else { vec![bytes] };
         // SAFETY: each view was made above from a slice of the one buffer, or is inline.
-        Ok(Self::Bytes(unsafe { BinaryViewArray::new_unchecked(views.into(), buffers, None) }))
+        Ok(Self::Bytes(
+            unsafe { BinaryViewArray::new_unchecked(views.into(), buffers, None) },
+            is_utf8,
+        ))
     }
 }
 
@@ -81,13 +87,13 @@ impl Values {
             Data::I16(words) => Datum::Word(words[row].into()),
             Data::I32(words) => Datum::Word(words[row].into()),
             Data::I64(words) => Datum::Word(words[row]),
-            Data::Bytes(views) => Datum::Bytes(views.value(row)),
+            Data::Bytes(views, _) => Datum::Bytes(views.value(row)),
         })
     }
 
     pub fn memory_bytes(&self) -> usize {
         match &self.data {
-            Data::Bytes(views) => views.get_buffer_memory_size(),
+            Data::Bytes(views, _) => views.get_buffer_memory_size(),
             _ => self.words().capacity(),
         }
     }
@@ -98,7 +104,7 @@ impl Values {
             Data::I16(words) => words.inner().clone(),
             Data::I32(words) => words.inner().clone(),
             Data::I64(words) => words.inner().clone(),
-            Data::Bytes(_) => Buffer::default(),
+            Data::Bytes(..) => Buffer::default(),
         }
     }
 
@@ -134,25 +140,26 @@ impl Values {
                 let array = self.primitive::<arrow_types::TimestampMicrosecondType>();
                 Arc::new(array.with_timezone(types::TIME_ZONE))
             }
-            (ScalarType::Text | ScalarType::Blob, Data::Bytes(views)) => {
+            (ScalarType::Blob, Data::Bytes(views, _)) => {
                 let (views, buffers, _) = views.clone().into_parts();
                 // SAFETY: the parts come from a valid array, and gain only nulls of equal length.
-                let blobs = unsafe { BinaryViewArray::new_unchecked(views, buffers, nulls) };
-                match scalar_type {
-                    ScalarType::Text => Arc::new(blobs.to_string_view()?),
-                    _ => Arc::new(blobs),
-                }
+                Arc::new(unsafe { BinaryViewArray::new_unchecked(views, buffers, nulls) })
             }
-            (ScalarType::Uuid, Data::Bytes(views)) => {
+            (ScalarType::Text, Data::Bytes(views, true)) => {
+                let (views, buffers, _) = views.clone().into_parts();
+                // SAFETY: likewise, and `from_bytes` found every item to be whole characters.
+                Arc::new(unsafe { StringViewArray::new_unchecked(views, buffers, nulls) })
+            }
+            (ScalarType::Uuid, Data::Bytes(views, _)) => {
                 let uuids = (0..views.len()).map(|row| self.get(row).map(Datum::bytes));
                 Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(uuids, 16)?)
             }
-            (ScalarType::Decimal, Data::Bytes(views)) => {
+            (ScalarType::Decimal, Data::Bytes(views, _)) => {
                 let array =
                     Decimal256Array::new(self.decimals(views, DECIMAL_SCALE)?.into(), nulls);
                 Arc::new(array.with_data_type(scalar_type.arrow()))
             }
-            (ScalarType::Numeric { scale, .. }, Data::Bytes(views)) => {
+            (ScalarType::Numeric { scale, .. }, Data::Bytes(views, _)) => {
                 let mantissas = self.decimals(views, scale)?.into_iter().map(i256::as_i128);
                 let array = Decimal128Array::new(mantissas.collect(), nulls);
                 Arc::new(array.with_data_type(scalar_type.arrow()))
@@ -185,7 +192,7 @@ impl ValueBuffer {
         self.present.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, value: Option<Datum>) {
         self.present.append(value.is_some());
         match self.word_bytes {

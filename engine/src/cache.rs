@@ -58,6 +58,10 @@ impl Cache {
         self.0.insert(key, (value, bytes));
     }
 
+    pub fn has_room(&self) -> bool {
+        self.0.weight() < self.0.capacity() / 4 * 3
+    }
+
     pub fn remove(&self, key: CacheKey) {
         self.0.remove(&key);
     }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::codec::Decoded;
+use crate::codec::{Decoded, Encode, Reader};
 use crate::directory::{Directory, FileId, FileKind, HEADER_BYTES};
 use crate::error::{At, Error, Malformed, Result};
 use crate::fs::{ReadFile, WriteFile};
@@ -24,6 +24,17 @@ const SYNC_INTERVAL_BYTES: u64 = 16 << 20;
 pub(crate) struct Extent {
     offset: u64,
     len: u32,
+}
+
+impl Extent {
+    pub fn encode(self, out: &mut Vec<u8>) {
+        out.put_varint(self.offset);
+        out.put_varint(self.len.into());
+    }
+
+    pub fn decode(reader: &mut Reader) -> Decoded<Self> {
+        Ok(Self { offset: reader.varint()?, len: reader.number()? })
+    }
 }
 
 /// Removes its file when dropped, unless the manifest has taken it over.

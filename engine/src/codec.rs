@@ -58,10 +58,13 @@ impl<'a> Reader<'a> {
         Ok(*array)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn varint(&mut self) -> Decoded<u64> {
-        let mut value = 0;
-        let mut shift = 0;
+        let first = self.byte()?;
+        if first < 0x80 {
+            return Ok(first.into());
+        }
+        let (mut value, mut shift) = (u64::from(first & 0x7f), 7);
         while shift < 64 {
             let byte = self.byte()?;
             value |= u64::from(byte & 0x7f) << shift;

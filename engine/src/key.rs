@@ -13,10 +13,10 @@
 
 use arrow::datatypes::i256;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use crate::codec::{Decoded, Reader};
 use crate::error::Malformed;
+pub use crate::key_bytes::Key;
 use crate::schema::{KeyPart, Schema};
 use crate::types::{self, DECIMAL_SCALE, Datum, ScalarType};
 
@@ -27,8 +27,7 @@ const AFTER_ALL: u8 = 0xff;
 const ESCAPED_ZERO: u8 = 0xff;
 const DECIMAL_BYTES: usize = 25;
 
-pub type Key = SmallVec<[u8; 24]>;
-
+#[inline]
 fn followed_by(prefix: &[u8], byte: u8) -> Key {
     let mut key = Key::from_slice(prefix);
     key.push(byte);
@@ -36,6 +35,7 @@ fn followed_by(prefix: &[u8], byte: u8) -> Key {
 }
 
 /// The least bound above `key`.
+#[inline]
 pub(crate) fn after(key: &[u8]) -> Key {
     followed_by(key, 0)
 }
@@ -53,6 +53,7 @@ impl KeyRange {
     }
 
     /// Every key that starts with these whole parts.
+    #[inline]
     pub fn with_prefix(prefix: &[u8]) -> Self {
         Self { start: Key::from_slice(prefix), end: followed_by(prefix, AFTER_ALL) }
     }
@@ -66,18 +67,22 @@ impl KeyRange {
         Self { start: Key::from_slice(key), end: after(key) }
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.start >= self.end
     }
 
+    #[inline]
     pub fn contains(&self, key: &[u8]) -> bool {
         *self.start <= *key && *key < *self.end
     }
 
+    #[inline]
     pub(crate) fn includes(&self, other: &Self) -> bool {
         self.start <= other.start && other.end <= self.end
     }
 
+    #[inline]
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         self.start < other.end && other.start < self.end
     }
@@ -135,7 +140,8 @@ impl Abbreviation {
 }
 
 /// Maps float bits to integers of the same order, and back.
-fn flip_float(word: i64, scalar_type: ScalarType) -> i64 {
+#[inline]
+pub(crate) fn sortable_word(word: i64, scalar_type: ScalarType) -> i64 {
     match scalar_type {
         ScalarType::Double if word < 0 => word ^ i64::MAX,
         ScalarType::Real if word < 0 => word ^ i64::from(i32::MAX),
@@ -163,15 +169,21 @@ impl KeyPart {
         }
     }
 
+    #[inline]
     pub fn encode(&self, value: Datum, key: &mut Key) {
         key.push(PART);
         let start = key.len();
         match (value, self.fixed_bytes()) {
             (Datum::Word(word), Some(width)) => {
-                key.extend_from_slice(
-                    &flip_float(word, self.scalar_type).to_be_bytes()[8 - width..],
-                );
-                key[start] ^= 0x80;
+                let bytes = ((sortable_word(word, self.scalar_type) << (64 - 8 * width))
+                    ^ i64::MIN)
+                    .to_be_bytes();
+                // A copy of constant length is much the quicker.
+                if width == 8 {
+                    key.extend_from_slice(&bytes)
+                } else {
+                    key.extend_from_slice(&bytes[..width])
+                }
             }
             (_, Some(DECIMAL_BYTES)) => {
                 let scaled = types::scaled_decimal(value.bytes(), DECIMAL_SCALE);
@@ -218,10 +230,14 @@ impl KeyPart {
         let Some(encoded) = self.split(key) else { return Ok(None) };
         let mask = self.mask();
         if self.scalar_type.word_bytes().is_some() {
+            if let Ok(bytes) = encoded.try_into() {
+                let word = i64::from_be_bytes(bytes) ^ i64::from(mask.cast_signed()) ^ i64::MIN;
+                return Ok(Some(Datum::Word(sortable_word(word, self.scalar_type))));
+            }
             let first = i64::from((encoded[0] ^ mask ^ 0x80) as i8);
             let word =
                 encoded[1..].iter().fold(first, |word, byte| word << 8 | i64::from(byte ^ mask));
-            return Ok(Some(Datum::Word(flip_float(word, self.scalar_type))));
+            return Ok(Some(Datum::Word(sortable_word(word, self.scalar_type))));
         }
         scratch.clear();
         scratch.extend(encoded.iter().map(|byte| byte ^ mask));

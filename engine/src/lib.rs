@@ -6,6 +6,7 @@
 
 mod arrays;
 mod background;
+mod bounds;
 mod byte_list;
 mod cache;
 mod catalog;
@@ -20,6 +21,7 @@ pub mod fs;
 mod history;
 mod inspect;
 mod key;
+mod key_bytes;
 mod load;
 mod log;
 mod manifest;
@@ -42,6 +44,7 @@ mod types;
 mod write;
 
 pub use background::yield_to_requests;
+pub use bounds::Bounds;
 pub use catalog::{Catalog, DEFAULT_KEYSPACE};
 pub use cell::{Cause, Cell, Cells, Deletion, Kind, Life, cells_of};
 pub use compaction::Outcome;
@@ -54,7 +57,7 @@ pub use key::{Key, KeyRange};
 pub use load::Load;
 pub use options::Options;
 pub use row::Base;
-pub use scan::{Batch, Filter, Output, Projection, Scan};
+pub use scan::{Batch, Filter, Output, Projection, Pruner, Scan};
 pub use schema::{
     Column, ColumnDefinition, ColumnId, KeyPart, Role, Schema, TableName, TableOptions, Threshold,
 };

@@ -26,6 +26,7 @@ use crate::time::Timestamp;
 use crate::write::{self, Commit, Write};
 
 const RUN_CHUNK_BYTES: usize = 64 << 10;
+const READ_AHEAD_ROWS: usize = 64;
 
 pub struct Load {
     core: Arc<Core>,
@@ -73,6 +74,14 @@ impl Load {
         }
         self.scratch.clear();
         cells.iter().for_each(|cell| Base::default().encode_cell(cell, &mut self.scratch));
+        // Growing by doubling would copy it all again and again. Only what is used takes memory.
+        if self.rows.len() > self.core.budget.logged_load_bytes
+            && self.rows.capacity() < self.core.budget.sort_bytes
+        {
+            self.rows.reserve_exact(self.core.budget.sort_bytes);
+            self.order
+                .reserve_exact(self.core.budget.sort_bytes / size_of::<(Abbreviation, usize)>());
+        }
         self.order.push((Abbreviation::new(key), self.rows.len()));
         self.rows.put_bytes(key);
         self.rows.put_bytes(&self.scratch);
@@ -101,8 +110,20 @@ impl Load {
             }
             order => order,
         };
-        order.sort_unstable_by(|left, right| cmp_keys(left, right).then(left.1.cmp(&right.1)));
+        order.sort_unstable_by_key(|(abbreviation, _)| *abbreviation);
+        for alike in
+            order.chunk_by_mut(|left, right| left.0 == right.0).filter(|alike| alike.len() > 1)
+        {
+            alike.sort_unstable_by(|left, right| cmp_keys(left, right).then(left.1.cmp(&right.1)));
+        }
         for (index, entry) in order.iter().enumerate() {
+            if index.is_multiple_of(READ_AHEAD_ROWS) {
+                // Sorted rows lie scattered. Touching many at once overlaps the waits for memory.
+                let ahead = order[index..].iter().take(READ_AHEAD_ROWS);
+                std::hint::black_box(ahead.fold(0, |sum: u8, (_, offset)| {
+                    sum ^ rows[*offset] ^ rows.get(offset + 63).unwrap_or(&0)
+                }));
+            }
             let (key, cells) = row_at(entry.1);
             match order.get(index + 1) {
                 Some(next) if cmp_keys(entry, next).is_eq() => self.note_repeat(key),

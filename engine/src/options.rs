@@ -36,7 +36,7 @@ impl Default for Options {
 impl Options {
     /// The part of the memory limit that the engine leaves to queries.
     pub fn query_memory_bytes(&self) -> usize {
-        self.memory_limit_bytes / 4
+        (self.memory_limit_bytes / 4).max(4 << 20)
     }
 }
 
@@ -46,7 +46,7 @@ pub(crate) struct Budget {
     /// Writers wait while all memtables together hold more.
     pub all_memtables_bytes: usize,
     pub memtable_bytes: usize,
-    /// What one load sorts at a time. Its buffers may take twice that while they grow.
+    /// What one load sorts at a time.
     pub sort_bytes: usize,
     /// A smaller load goes through the log.
     pub logged_load_bytes: usize,
@@ -60,7 +60,7 @@ impl Budget {
             cache_bytes: limit / 2,
             all_memtables_bytes: limit / 8,
             memtable_bytes,
-            sort_bytes: limit / 16,
+            sort_bytes: limit / 8,
             logged_load_bytes: memtable_bytes / 64,
         }
     }

@@ -28,10 +28,14 @@ pub(crate) fn reconcile_with_history<'a>(
     schema: &Schema,
     mut hide: impl FnMut(&Cell<'a>, ServerTime),
 ) {
-    if !cells.is_sorted_by(|left, right| left.cmp_slot(right).is_lt()) {
+    let is_one_version = cells.is_sorted_by(|left, right| left.cmp_slot(right).is_lt());
+    if !is_one_version {
         cells.sort_by(|left, right| {
             left.cmp_slot(right).then_with(|| right.cmp_precedence(left, schema))
         });
+    }
+    if is_one_version && cover.is_none() && !cells.iter().any(Cell::is_deleted) {
+        return;
     }
     let mut row_cover = cover;
     let mut collection_cover: Option<(ColumnId, Deletion)> = None;

@@ -41,6 +41,7 @@ impl Base {
         out.put_signed(self.written_at.0.wrapping_sub(self.timestamp.0));
     }
 
+    #[inline]
     pub(crate) fn encode_cell(self, cell: &Cell, out: &mut Vec<u8>) {
         let own_timestamp = cell.timestamp.0.wrapping_sub(self.timestamp.0);
         let own_time = cell.life.written_at().map_or(0, |at| at.0.wrapping_sub(self.written_at.0));

@@ -250,19 +250,24 @@ impl Sources {
     /// The window of one key, found through the filters.
     pub fn gather_key(&self, key: &[u8]) -> Result<Gathered> {
         let range = KeyRange { start: key.into(), end: key::after(key) };
-        let memtables =
-            self.memtables.iter().filter_map(|view| Some((view.read_key(key)?, 0..1))).collect();
-        let (mut blocks, hash) = (SmallVec::new(), segment::key_hash(key));
+        let spans = if self.has_spans() { self.spans_reaching(&range)? } else { Vec::new() };
+        let mut gathered =
+            Gathered { range, spans, memtables: SmallVec::new(), blocks: SmallVec::new() };
+        let (Gathered { range, memtables, blocks, .. }, hash) =
+            (&mut gathered, segment::key_hash(key));
+        for rows in self.memtables.iter().filter_map(|view| view.read_key(key)) {
+            memtables.push((rows, 0..1));
+        }
         for (number, segment) in self.segments.iter().enumerate() {
-            let index = segment.block_from(key);
-            if segment.blocks.get(index).is_some_and(|block| *block.range.start <= *key) {
+            let index = segment.block_from(&range.start);
+            if segment.blocks.get(index).is_some_and(|block| block.range.start <= range.start) {
                 let block = Block::open(segment, index, true);
                 if let Some(entry) = block.find(key, hash)? {
                     blocks.push(BlockSlice { segment: number, block, entries: entry..entry + 1 });
                 }
             }
         }
-        Ok(Gathered { spans: self.spans_reaching(&range)?, range, memtables, blocks })
+        Ok(gathered)
     }
 
     /// Calls `inspect` with the reconciled row at `key` and the span that lies over it.
@@ -273,12 +278,7 @@ impl Sources {
     ) -> Result<T> {
         let gathered = self.gather_key(key)?;
         let mut cells = Cells::new();
-        for index in 0..gathered.memtables.len() {
-            gathered.read_cells(Holder::Memtable(index, 0), &mut cells)?;
-        }
-        for slice in &gathered.blocks {
-            slice.block.read_cells(slice.entries.start, &mut cells)?;
-        }
+        gathered.read_only_key(&mut cells)?;
         let cover = Covers::new(&gathered.spans, &gathered.range).at(key);
         reconcile(&mut cells, cover, &self.schema);
         Ok(inspect(&cells, cover))
@@ -301,6 +301,13 @@ impl Gathered {
                 .try_for_each(|bytes| row::decode(bytes, cells))?),
             Holder::Block(index, entry) => self.blocks[index].block.read_cells(entry, cells),
         }
+    }
+
+    /// Appends the cells that all sources have, in the window of one key.
+    pub fn read_only_key<'a>(&'a self, cells: &mut Cells<'a>) -> Result<()> {
+        (0..self.memtables.len())
+            .try_for_each(|index| self.read_cells(Holder::Memtable(index, 0), cells))?;
+        self.blocks.iter().try_for_each(|slice| slice.block.read_cells(slice.entries.start, cells))
     }
 
     /// Visits all keys in order, comparing no more of them than it must.

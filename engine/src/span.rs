@@ -114,7 +114,8 @@ pub(crate) struct Covers {
     /// Every piece that nothing wider covers, by start. What they say of keys outside the range
     /// means nothing, except that a piece starts before the range only if it really does.
     pub pieces: Vec<Span>,
-    /// The same as disjoint stretches, each with the deletion that applies there.
+    /// The same as disjoint stretches, each with the deletion that applies there. Empty while
+    /// the pieces are of one level, and so are that already.
     effective: Vec<Span>,
 }
 
@@ -133,12 +134,14 @@ impl Covers {
                 piece.range.overlaps(range)
                     && wider.is_none_or(|wider| wider.timestamp < piece.deletion.timestamp)
             });
-            if !pieces.is_empty() {
-                covers.effective = flatten([covers.effective, pieces.clone()].concat());
+            if covers.pieces.is_empty() {
+                covers.pieces = pieces;
+            } else if !pieces.is_empty() {
                 covers.pieces.append(&mut pieces);
+                covers.pieces.sort_by(|left, right| left.range.start.cmp(&right.range.start));
+                covers.effective = flatten(covers.pieces.clone());
             }
         }
-        covers.pieces.sort_by(|left, right| left.range.start.cmp(&right.range.start));
         covers
     }
 
@@ -155,8 +158,9 @@ impl Covers {
     /// The deletion that applies at `key`, and the bound at which that may next change.
     #[inline]
     pub fn stretch_at(&self, key: &[u8]) -> (Option<Deletion>, Option<&Key>) {
-        let index = self.effective.partition_point(|piece| *piece.range.end <= *key);
-        match self.effective.get(index) {
+        let effective = if self.effective.is_empty() { &self.pieces } else { &self.effective };
+        let index = effective.partition_point(|piece| *piece.range.end <= *key);
+        match effective.get(index) {
             Some(piece) if *piece.range.start <= *key => {
                 (Some(piece.deletion), Some(&piece.range.end))
             }

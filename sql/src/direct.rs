@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema as ArrowSchema, SchemaRef};
 use barrow_engine::{
-    ColumnType, Output, Projection, Role, ScalarType, Scan, Schema, Snapshot, Table,
+    ColumnType, Engine, Output, Projection, Role, ScalarType, Scan, Schema, SeqNo, Snapshot, Table,
 };
 use sqlparser::ast::{
     self, Expr, LimitClause, OrderByKind, Query, SelectItem, SetExpr, TableFactor,
@@ -12,6 +12,7 @@ use sqlparser::ast::{
 
 use crate::error::{Error, Result, code};
 use crate::key_filter::{KeyFilter, column_named};
+use crate::response::{Source, record_batch};
 use crate::restriction::scan_direction;
 use crate::scope::Scope;
 use crate::syntax;
@@ -153,7 +154,7 @@ fn outputs_of(
     let mut outputs = Vec::new();
     for item in items {
         match item {
-            SelectItem::Wildcard(options) if options.to_string().is_empty() => {
+            SelectItem::Wildcard(options) if *options == Default::default() => {
                 outputs.extend((0..schema.columns.len()).map(Output::Value).map(named));
             }
             SelectItem::UnnamedExpr(expr) => outputs.push(named(output_of(expr)?)),
@@ -236,6 +237,36 @@ impl DirectRead {
             reversed,
             limit,
         }))
+    }
+
+    /// Answers a lookup of one key that has no tombstone, or returns nothing.
+    #[inline]
+    pub fn read_plain_row(
+        &self,
+        engine: &Engine,
+        own_seq: SeqNo,
+        parameters: &[Value],
+    ) -> Result<Option<Source>> {
+        let schema = &*self.table.schema;
+        if !self.filter.is_one_key(schema)
+            || !matches!(self.limit, None | Some(Term::Constant(Value::Int(1..))))
+        {
+            return Ok(None);
+        }
+        let snapshot = engine.snapshot(&self.table, own_seq);
+        let Some(key) = self
+            .filter
+            .only_prefix(schema, &Inputs { parameters, computed: &[], now: snapshot.now })?
+        else {
+            return Ok(None);
+        };
+        Ok(match snapshot.read_plain_row(&key, &self.projection)? {
+            Some(batch) if batch.rows > 0 => {
+                Some(Source::Batch(record_batch(&self.schema, batch)?))
+            }
+            Some(_) => Some(Source::Finished),
+            None => None,
+        })
     }
 
     #[inline]

@@ -141,6 +141,10 @@ impl KeyFilter {
         Ok((last_position <= Some(fixed_parts)).then_some(filter))
     }
 
+    pub fn is_one_key(&self, schema: &Schema) -> bool {
+        self.is_one_prefix && self.fixed_parts == schema.key.len()
+    }
+
     pub fn has_one_value(&self, position: usize) -> bool {
         let mut conditions =
             self.conditions.iter().filter(|condition| condition.position == position);
@@ -178,7 +182,7 @@ impl KeyFilter {
 
     /// The commonest case, without the bookkeeping of the general one.
     #[inline]
-    fn only_prefix(&self, schema: &Schema, inputs: &Inputs) -> Result<Option<Key>> {
+    pub fn only_prefix(&self, schema: &Schema, inputs: &Inputs) -> Result<Option<Key>> {
         let mut key = Key::new();
         for (condition, part) in self.conditions.iter().zip(&schema.key) {
             let value = condition.terms[0].evaluate(inputs)?;

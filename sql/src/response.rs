@@ -24,11 +24,10 @@ pub struct Response {
     notices: Vec<Report>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a key lookup should not allocate for its scan")]
 pub(crate) enum Source {
     Finished,
     Batch(RecordBatch),
-    Scan(MeteredScan),
+    Scan(Box<MeteredScan>),
     Query(Running),
 }
 
@@ -54,13 +53,13 @@ impl Response {
     }
 
     #[inline]
-    pub(crate) fn select(schema: SchemaRef, source: Source, meter: Arc<Meter>) -> Self {
+    pub(crate) fn select(schema: SchemaRef, source: Source, meter: Option<Arc<Meter>>) -> Self {
         Self {
             command: "SELECT",
             count: Some(0),
             schema: Some(schema),
             source,
-            meter: Some(meter),
+            meter,
             notices: Vec::new(),
         }
     }
@@ -116,14 +115,7 @@ impl Response {
         let batch = match (&mut self.source, &self.schema) {
             (Source::Scan(scan), Some(schema)) => match scan.next_batch()? {
                 Some(batch) if batch.rows == 0 => return Ok(Step::Progress),
-                Some(batch) => {
-                    let options = RecordBatchOptions::new().with_row_count(Some(batch.rows));
-                    Some(RecordBatch::try_new_with_options(
-                        schema.clone(),
-                        batch.columns,
-                        &options,
-                    )?)
-                }
+                Some(batch) => Some(record_batch(schema, batch)?),
                 None => None,
             },
             (Source::Query(running), _) => running.next_batch()?,
@@ -148,6 +140,12 @@ impl Response {
         }
         Ok(rows)
     }
+}
+
+#[inline]
+pub(crate) fn record_batch(schema: &SchemaRef, batch: barrow_engine::Batch) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.rows));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), batch.columns, &options)?)
 }
 
 impl Iterator for Response {

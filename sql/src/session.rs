@@ -114,18 +114,17 @@ impl Session {
 
     #[inline]
     pub fn run(&mut self, prepared: &Prepared, parameters: &[Value]) -> Result<Response> {
-        let meter = self.new_meter();
-        let response = self.run_metered(prepared, parameters, &meter);
-        self.last_meter = Some(meter);
-        response.map_err(|error| error.at(prepared.statement.at))
+        let last_meter = self.last_meter.take();
+        self.run_after(last_meter.as_deref(), prepared, parameters)
+            .map_err(|error| error.at(prepared.statement.at))
     }
 
     #[inline]
-    fn run_metered(
+    fn run_after(
         &mut self,
+        last_meter: Option<&Meter>,
         prepared: &Prepared,
         parameters: &[Value],
-        meter: &Arc<Meter>,
     ) -> Result<Response> {
         if parameters.len() != prepared.parameter_types.len() {
             let (given, needed) = (parameters.len(), prepared.parameter_types.len());
@@ -135,28 +134,29 @@ impl Session {
             ));
         }
         let bound = self.current_plan(prepared)?;
-        let Self { shared, settings, last_meter, own_seq, .. } = &*self;
-        let execution = Execution {
-            shared,
-            settings,
-            parameters,
-            meter,
-            last_meter: last_meter.as_deref(),
-            own_seq: *own_seq,
-        };
+        if let Plan::Direct(direct) = &bound.plan
+            && let Some(source) =
+                direct.read_plain_row(&self.shared.engine, self.own_seq, parameters)?
+        {
+            return Ok(Response::select(direct.schema.clone(), source, None));
+        }
+        let meter = &self.last_meter.insert(self.new_meter()).clone();
+        let Self { shared, settings, own_seq, .. } = &*self;
+        let execution =
+            Execution { shared, settings, parameters, meter, last_meter, own_seq: *own_seq };
         let (command, written) = match &bound.plan {
             Plan::Direct(direct) => {
                 return Ok(Response::select(
                     direct.schema.clone(),
-                    Source::Scan(execution.scan(direct, false)?),
-                    meter.clone(),
+                    Source::Scan(execution.scan(direct, false)?.into()),
+                    Some(meter.clone()),
                 ));
             }
             Plan::Query(query) => {
                 return Ok(Response::select(
                     query.schema.clone(),
                     Source::Query(execution.start(query, *own_seq)?),
-                    meter.clone(),
+                    Some(meter.clone()),
                 ));
             }
             Plan::Insert(insert) => ("INSERT 0", insert.run(&execution, true)?),

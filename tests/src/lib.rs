@@ -1,6 +1,7 @@
 //! Barrow through its public interfaces. One binary, since linking DataFusion takes seconds.
 #![cfg(test)]
 
+mod analytics;
 mod concurrency;
 mod copy;
 mod damage;

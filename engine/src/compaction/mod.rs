@@ -40,7 +40,13 @@ impl Engine {
     /// Flushes, merges all segments into one, and purges what may go.
     pub fn compact(&self, table: &Arc<Table>) -> Result<Outcome> {
         let _one_at_a_time = table.compacting.lock();
-        self.core.compact_all(table)
+        std::thread::scope(|scope| {
+            let compaction = scope.spawn(|| {
+                crate::yield_to_requests();
+                self.core.compact_all(table)
+            });
+            compaction.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     }
 
     /// Merges just these segments, and purges what may go.

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::Output;
 use super::window::{Run, Window, WindowRef, widen};
 use crate::arrays::ArrayBuilder;
+use crate::bounds::Bounds;
 use crate::cell::{self, Cell, Cells, Life};
 use crate::error::Result;
 use crate::row;
@@ -24,21 +25,21 @@ impl Output {
 }
 
 /// Builds arrays for some outputs from rows of cells.
-struct RowBuilder<'a> {
+pub(super) struct RowBuilder<'a> {
     schema: &'a Schema,
     now: ServerTime,
     builders: SmallVec<[(Output, ArrayBuilder); 2]>,
 }
 
 impl<'a> RowBuilder<'a> {
-    fn new(snapshot: &'a Snapshot, outputs: impl Iterator<Item = Output>) -> Self {
+    pub fn new(snapshot: &'a Snapshot, outputs: impl Iterator<Item = Output>) -> Self {
         let schema = snapshot.schema();
         let builders =
             outputs.map(|output| (output, ArrayBuilder::new(output.column_type(schema))));
         Self { schema, now: snapshot.now, builders: builders.collect() }
     }
 
-    fn push(&mut self, key: &[u8], row: &[Cell], static_row: &[Cell]) -> Result<()> {
+    pub fn push(&mut self, key: &[u8], row: &[Cell], static_row: &[Cell]) -> Result<()> {
         for (output, builder) in &mut self.builders {
             let column = &self.schema.columns[output.column()];
             let cells = cell::cells_of(
@@ -67,7 +68,7 @@ impl<'a> RowBuilder<'a> {
         Ok(())
     }
 
-    fn finish(self) -> impl Iterator<Item = Result<ArrayRef>> {
+    pub fn finish(self) -> impl Iterator<Item = Result<ArrayRef>> {
         self.builders.into_iter().map(|(_, builder)| builder.finish())
     }
 }
@@ -125,6 +126,32 @@ impl WindowRef {
 }
 
 impl Window {
+    /// Bounds on the live rows' values in column number `index`, if they are cheap to know.
+    pub fn bounds(&self, blocks: &[Block], schema: &Schema, index: usize) -> Option<Bounds> {
+        let column = &schema.columns[index];
+        let scalar_type = column
+            .column_type
+            .scalar()
+            .filter(|scalar| scalar.word_bytes().is_some() && column.role == Role::Regular)?;
+        let mut merged = self.merged_bounds.lock();
+        let known = merged.iter().find(|(known, _)| *known == index).map(|(_, bounds)| *bounds);
+        let mut bounds = known.unwrap_or(Bounds::OF_NO_ROWS);
+        if known.is_none() && self.merged_keys.len() > 0 {
+            for run in &self.runs {
+                let Run::Merged { index, is_output: true, .. } = run else { continue };
+                let cells = self.merged_cells(*index).ok()?;
+                let live = cell::cells_of(&cells, column.id)
+                    .iter()
+                    .find(|cell| cell.is_live(self.valid.start));
+                bounds = bounds.with(live.map(|cell| cell.value), scalar_type);
+            }
+            merged.push((index, bounds));
+        }
+        self.giving_blocks.iter().try_fold(bounds, |bounds, block| {
+            Some(bounds.union(blocks[usize::from(*block)].bounds(index)?))
+        })
+    }
+
     fn stored_columns(
         &self,
         blocks: &[Block],
@@ -161,16 +188,12 @@ impl Window {
         }
 
         // Source 0 is the merged rows; the others are the blocks that give any.
-        let mut givers = SmallVec::<[u16; 4]>::new();
+        let givers = &self.giving_blocks;
         let mut picks = Vec::with_capacity(self.live_rows);
         let mut next_merged = 0..;
         for run in self.runs.iter().filter(|run| run.live_rows() > 0) {
             if let Run::Stored { block, rows, .. } = run {
-                let source =
-                    1 + givers.iter().position(|giver| giver == block).unwrap_or_else(|| {
-                        givers.push(*block);
-                        givers.len() - 1
-                    });
+                let source = 1 + givers.iter().take_while(|giver| *giver != block).count();
                 picks.extend(widen(rows).map(|row| (source, row)));
             } else {
                 picks.extend(next_merged.next().map(|row| (0, row)));
@@ -179,7 +202,7 @@ impl Window {
         let assemble = |(output, merged): (Output, Result<ArrayRef>)| {
             let merged = merged?;
             let mut sources: SmallVec<[&dyn Array; 4]> = smallvec::smallvec![merged.as_ref()];
-            for giver in &givers {
+            for giver in givers {
                 sources.push(blocks[usize::from(*giver)].array(output.column())?.as_ref());
             }
             Ok(interleave(&sources, &picks)?)

@@ -5,6 +5,7 @@ mod columns;
 mod count;
 mod hints;
 mod memo;
+mod point;
 mod ranges;
 mod window;
 
@@ -19,6 +20,7 @@ pub(crate) use hints::{Hint, Hints};
 use self::memo::CachedWindow;
 use self::ranges::{Part, Parts};
 use self::window::{Blocks, Window, WindowRef};
+use crate::bounds::Bounds;
 use crate::error::Result;
 use crate::key::{self, KeyRange};
 use crate::schema::{ColumnSet, Role, Schema};
@@ -60,11 +62,12 @@ impl Output {
 pub trait Filter: Send + Sync {
     fn inputs(&self) -> &[Output];
     fn select(&self, inputs: Batch) -> Result<BooleanArray, ArrowError>;
+}
 
-    /// False if no row can pass, given the least and greatest stored word of some columns.
-    fn may_select(&self, _bounds: &dyn Fn(usize) -> Option<(i64, i64)>) -> bool {
-        true
-    }
+/// Tells from bounds alone that some rows are of no use, so that their values are never read.
+pub trait Pruner: Send + Sync {
+    /// `bounds_of` takes an index into [`Schema::columns`].
+    fn may_match(&self, bounds_of: &dyn Fn(usize) -> Option<Bounds>) -> bool;
 }
 
 /// What a scan reads, apart from where.
@@ -118,6 +121,7 @@ pub struct Scan {
     tally: Tally,
     live_rows: u64,
     dead_stretch: Option<DeadStretch>,
+    pruner: Option<Box<dyn Pruner>>,
 }
 
 /// The dead keys crossed since the last live row.
@@ -168,6 +172,7 @@ impl Scan {
             tally: Tally::default(),
             live_rows: 0,
             dead_stretch: None,
+            pruner: None,
         }
     }
 
@@ -177,6 +182,11 @@ impl Scan {
             self.parts.reverse();
         }
         (self.reversed, self.rows_wanted) = (reversed, limit);
+        self
+    }
+
+    pub fn pruned_by(mut self, pruner: impl Pruner + 'static) -> Self {
+        self.pruner = Some(Box::new(pruner));
         self
     }
 
@@ -413,18 +423,14 @@ impl Scan {
 
     /// Which live rows the filter takes, without nulls; nothing if there is no filter.
     fn select(&self, window: &WindowRef, blocks: &Blocks) -> Result<Option<BooleanArray>> {
-        let Some(filter) = self.projection.filter.as_ref().filter(|_| window.live_rows > 0) else {
+        if window.live_rows == 0 {
             return Ok(None);
-        };
-        // Bounds speak only for a block that nothing else overlaps.
-        if window
-            .whole_block(blocks)
-            .is_some_and(|block| !filter.may_select(&|column| block.bounds(column)))
-        {
-            return Ok(Some(BooleanArray::from(arrow::buffer::BooleanBuffer::new_unset(
-                window.live_rows,
-            ))));
         }
+        let bounds_of = |column| window.bounds(blocks, self.snapshot.schema(), column);
+        if self.pruner.as_ref().is_some_and(|pruner| !pruner.may_match(&bounds_of)) {
+            return Ok(Some(arrow::buffer::BooleanBuffer::new_unset(window.live_rows).into()));
+        }
+        let Some(filter) = &self.projection.filter else { return Ok(None) };
         let columns = window.columns(blocks, &self.snapshot, filter.inputs())?;
         let (values, nulls) =
             filter.select(Batch { columns, rows: window.live_rows })?.into_parts();

@@ -11,6 +11,7 @@ use arrow::array::ArrayRef;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use crate::bounds::Bounds;
 use crate::byte_list::ByteList;
 use crate::cell::{self, Cells, Deletion};
 use crate::error::Result;
@@ -28,6 +29,8 @@ pub(super) struct Window {
     pub range: KeyRange,
     /// Segment and block numbers. Holding the blocks themselves would pin them in memory.
     blocks: SmallVec<[(usize, usize); 2]>,
+    /// Those of `blocks` that have live rows in some [`Run::Stored`].
+    pub giving_blocks: SmallVec<[u16; 4]>,
     pub runs: SmallVec<[Run; 1]>,
     /// The keys and reconciled cells that [`Run::Merged`] refers to.
     pub merged_keys: ByteList,
@@ -40,6 +43,8 @@ pub(super) struct Window {
     pub tallies: TallyMemo,
     /// Columns already assembled, by their index in the schema. Only a cached window keeps any.
     pub arrays: Mutex<Vec<(usize, ArrayRef)>>,
+    /// Likewise, the bounds of the merged rows.
+    pub merged_bounds: Mutex<Vec<(usize, Bounds)>>,
 }
 
 #[derive(Clone, Debug)]
@@ -106,6 +111,8 @@ impl Window {
             valid: now..ServerTime::NEVER,
             tallies: TallyMemo::default(),
             arrays: Mutex::default(),
+            merged_bounds: Mutex::default(),
+            giving_blocks: SmallVec::new(),
         };
         let covers = Covers::new(&gathered.spans, &gathered.range);
         let mut merger = Merger { gathered, schema, has_statics, covers: &covers, window };
@@ -327,6 +334,9 @@ impl Merger<'_> {
             }
             Fate::AsStored => {
                 let (new_rows, new_entries) = (narrow(&block.rows_of(&entries)?), narrow(&entries));
+                if !new_rows.is_empty() && !self.window.giving_blocks.contains(&(number as u16)) {
+                    self.window.giving_blocks.push(number as u16);
+                }
                 match self.window.runs.last_mut() {
                     Some(Run::Stored { block, entries, rows })
                         if usize::from(*block) == number && entries.end == new_entries.start =>

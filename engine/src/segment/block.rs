@@ -6,9 +6,11 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, new_null_array};
 
+use super::key_table::KeyTable;
 use super::marks::{self, Marks};
 use super::{BlockInfo, Segment, encoding, filter};
 use crate::arrays::{ArrayBuilder, Values};
+use crate::bounds::Bounds;
 use crate::byte_list::ByteList;
 use crate::cache::CacheKey;
 use crate::cell::{Cell, Cells, Life};
@@ -20,6 +22,10 @@ use crate::schema::{ColumnId, Role};
 use crate::tally::TallyMemo;
 use crate::time::{ServerTime, Timestamp};
 use crate::types::{ColumnType, Datum, ScalarType};
+
+/// With the cache full, a block is decoded whole only after this many lookups. Until then each
+/// reads just what it needs, which costs about a tenth as much.
+const LOOKUPS_BEFORE_DECODING: usize = 32;
 
 #[derive(Clone)]
 pub(crate) struct Block {
@@ -33,6 +39,8 @@ pub(crate) struct Block {
 struct Parts {
     keys: OnceLock<ByteList>,
     filter: OnceLock<Vec<u8>>,
+    key_table: OnceLock<KeyTable>,
+    lookups: AtomicUsize,
     marks: OnceLock<Marks>,
     times: OnceLock<Times>,
     /// By the segment's columns.
@@ -186,15 +194,39 @@ impl Block {
 
     /// `hash` is the [`filter::key_hash`] of `key`.
     pub fn find(&self, key: &[u8], hash: u64) -> Result<Option<usize>> {
+        if let Some((table, keys)) = self.parts.key_table.get().zip(self.parts.keys.get()) {
+            return Ok(table.find(keys, key, hash));
+        }
         let filter = self.part(&self.parts.filter, || {
             self.segment.file.decode(self.info().filter, |bytes| Ok((bytes.clone(), bytes.len())))
         })?;
         if !filter::may_contain(filter, hash) {
             return Ok(None);
         }
+        if self.parts.lookups.fetch_add(1, Ordering::Relaxed) < LOOKUPS_BEFORE_DECODING
+            && !self.segment.cache.has_room()
+        {
+            return self
+                .segment
+                .file
+                .decode(self.info().keys, |bytes| encoding::search_keys(&bytes, self.len(), key));
+        }
         let keys = self.keys()?;
-        Ok(Some(keys.seek(key, 0..keys.len()))
-            .filter(|entry| *entry < keys.len() && keys.get(*entry) == key))
+        let table = self.part(&self.parts.key_table, || {
+            let table = KeyTable::new(keys);
+            let bytes = table.memory_bytes();
+            Ok((table, bytes))
+        })?;
+        Ok(table.find(keys, key, hash))
+    }
+
+    /// One row of a column that is not a key, after [`Self::find`].
+    #[inline]
+    pub fn value_at(&self, index: usize, row: usize) -> Result<ArrayRef> {
+        if self.parts.arrays[index].get().is_none() && self.parts.key_table.get().is_none() {
+            return self.read_array(index, row..row + 1);
+        }
+        Ok(self.array(index)?.slice(row, 1))
     }
 
     #[inline]
@@ -242,25 +274,33 @@ impl Block {
         })
     }
 
-    fn decode_values(&self, stored: usize, column_type: ColumnType) -> Result<Values> {
+    fn read_values(
+        &self,
+        stored: usize,
+        column_type: ColumnType,
+        rows: Range<usize>,
+    ) -> Result<Values> {
         let word_bytes = column_type.scalar().and_then(ScalarType::word_bytes);
-        let extent = self.info().values[stored].extent;
-        self.segment
-            .file
-            .decode(extent, |bytes| encoding::decode_values(bytes, self.row_count(), word_bytes))
+        encoding::read_values(
+            &self.segment.file,
+            self.info().values[stored].extent,
+            self.row_count(),
+            word_bytes,
+            rows,
+        )
     }
 
     #[inline]
     fn values(&self, stored: usize, column_type: ColumnType) -> Result<&Values> {
         self.part(&self.parts.values[stored], || {
-            let values = self.decode_values(stored, column_type)?;
+            let values = self.read_values(stored, column_type, 0..self.row_count())?;
             let bytes = values.memory_bytes();
             Ok((values, bytes))
         })
     }
 
-    /// The least and greatest word in column number `index` of the schema, if known.
-    pub fn bounds(&self, index: usize) -> Option<(i64, i64)> {
+    /// Of column number `index` of the schema, if known.
+    pub fn bounds(&self, index: usize) -> Option<Bounds> {
         let stored =
             self.segment.columns.binary_search(&self.segment.schema.columns[index].id).ok()?;
         self.info().values[stored].bounds
@@ -274,34 +314,42 @@ impl Block {
 
     fn build_array(&self, index: usize) -> Result<(ArrayRef, usize)> {
         let column = &self.segment.schema.columns[index];
-        let array = match (column.role, self.segment.columns.binary_search(&column.id)) {
-            (Role::Key(position), _) => self.key_array(position)?,
-            (_, Err(_)) => new_null_array(&column.column_type.arrow(), self.row_count()),
-            (_, Ok(stored)) => match column.column_type {
-                ColumnType::Scalar(scalar_type) => {
-                    let array = self.values(stored, column.column_type)?.to_array(scalar_type)?;
-                    if scalar_type.shares_stored_buffers() {
-                        return Ok((array, 0));
-                    }
-                    array
+        let array =
+            match (column.role, column.column_type, self.segment.columns.binary_search(&column.id))
+            {
+                (Role::Key(position), ..) => self.key_array(position)?,
+                (_, ColumnType::Scalar(scalar_type), Ok(stored))
+                    if scalar_type.shares_stored_buffers() =>
+                {
+                    return Ok((
+                        self.values(stored, column.column_type)?.to_array(scalar_type)?,
+                        0,
+                    ));
                 }
-                collection => {
-                    let values = self.decode_values(stored, collection)?;
-                    let (mut builder, mut cells) = (ArrayBuilder::new(collection), Cells::new());
-                    for row in 0..self.row_count() {
-                        cells.clear();
-                        let elements = values.get(row).map_or(&[][..], Datum::bytes);
-                        Base::default()
-                            .decode_cells(elements, &mut cells)
-                            .at(self.segment.file.path())?;
-                        builder.push_cells(cells.iter()).at(self.segment.file.path())?;
-                    }
-                    builder.finish()?
-                }
-            },
-        };
+                _ => self.read_array(index, 0..self.row_count())?,
+            };
         let bytes = array.get_array_memory_size();
         Ok((array, bytes))
+    }
+
+    /// Keeps nothing.
+    fn read_array(&self, index: usize, rows: Range<usize>) -> Result<ArrayRef> {
+        let (column, count) = (&self.segment.schema.columns[index], rows.len());
+        let Ok(stored) = self.segment.columns.binary_search(&column.id) else {
+            return Ok(new_null_array(&column.column_type.arrow(), count));
+        };
+        let values = self.read_values(stored, column.column_type, rows)?;
+        if let ColumnType::Scalar(scalar_type) = column.column_type {
+            return values.to_array(scalar_type);
+        }
+        let (mut builder, mut cells) = (ArrayBuilder::new(column.column_type), Cells::new());
+        for row in 0..count {
+            cells.clear();
+            let elements = values.get(row).map_or(&[][..], Datum::bytes);
+            Base::default().decode_cells(elements, &mut cells).at(self.segment.file.path())?;
+            builder.push_cells(cells.iter()).at(self.segment.file.path())?;
+        }
+        builder.finish()
     }
 
     fn key_array(&self, position: usize) -> Result<ArrayRef> {

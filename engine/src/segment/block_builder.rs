@@ -3,6 +3,7 @@
 use super::marks::{self, StoredMarks, TombstoneBitmap};
 use super::{BlockInfo, ColumnChunk, Summary, encoding, filter};
 use crate::arrays::ValueBuffer;
+use crate::bounds::Bounds;
 use crate::byte_list::ByteList;
 use crate::cell::{Cell, Life};
 use crate::chunk_file::ChunkWriter;
@@ -10,10 +11,10 @@ use crate::error::Result;
 use crate::key::{self, Key, KeyRange};
 use crate::row::Base;
 use crate::schema::{ColumnId, Schema};
-use crate::types::Datum;
+use crate::types::{Datum, ScalarType};
 
-/// Reading one value decodes its whole chunk, so large values make for short blocks.
-const CHUNK_BYTES_MAX: usize = 128 << 10;
+/// A slice decodes its columns for the whole block, so large values make for short blocks.
+const CHUNK_BYTES_MAX: usize = 256 << 10;
 const BLOCK_BYTES_MAX: usize = 4 << 20;
 
 pub(super) struct BlockBuilder {
@@ -34,7 +35,23 @@ struct StoredColumn {
     id: ColumnId,
     /// A collection is stored as the encoded cells of its elements.
     is_collection: bool,
+    scalar_type: ScalarType,
     values: ValueBuffer,
+}
+
+impl StoredColumn {
+    fn bounds(&self) -> Option<Bounds> {
+        let ValueBuffer { word_bytes, words, present, .. } = &self.values;
+        let value =
+            |(row, word): (usize, &i64)| present.is_valid(row).then_some(Datum::Word(*word));
+        word_bytes.map(|_| {
+            words
+                .iter()
+                .enumerate()
+                .map(value)
+                .fold(Bounds::OF_NO_ROWS, |bounds, value| bounds.with(value, self.scalar_type))
+        })
+    }
 }
 
 impl BlockBuilder {
@@ -43,6 +60,7 @@ impl BlockBuilder {
             schema.columns.iter().filter(|column| !column.is_key()).map(|column| StoredColumn {
                 id: column.id,
                 is_collection: column.column_type.is_collection(),
+                scalar_type: column.column_type.cell_type(),
                 values: ValueBuffer::new(
                     column.column_type.scalar().and_then(|scalar| scalar.word_bytes()),
                 ),
@@ -164,7 +182,7 @@ impl BlockBuilder {
     fn push_values(&mut self, row: &[Cell], base: Base) {
         let mut cells =
             row.iter().filter(|cell| cell.column.is_declared() && !cell.is_deleted()).peekable();
-        for StoredColumn { id, is_collection, values } in &mut self.columns {
+        for StoredColumn { id, is_collection, values, .. } in &mut self.columns {
             let mut next = || cells.next_if(|cell| cell.column == *id);
             if !*is_collection {
                 values.push(next().map(|cell| cell.value));
@@ -201,9 +219,10 @@ impl BlockBuilder {
         })?;
         let mut values = Vec::with_capacity(self.columns.len());
         for column in &self.columns {
-            let extent = chunk(&|out| encoding::encode_values(&column.values, out))?;
-            let words = column.values.words.iter().copied();
-            values.push(ColumnChunk { extent, bounds: words.clone().min().zip(words.max()) });
+            values.push(ColumnChunk {
+                extent: encoding::write_values(&column.values, file)?,
+                bounds: column.bounds(),
+            });
         }
         Ok(BlockInfo { range, summary: self.summary, keys, filter, marks, times, values })
     }

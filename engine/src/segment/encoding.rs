@@ -1,18 +1,24 @@
 //! How the chunks of a block are laid out before compression.
 
+use std::cmp::Ordering;
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use foldhash::HashMap;
 
 use crate::arrays::{Data, ValueBuffer, Values};
 use crate::byte_list::ByteList;
+use crate::chunk_file::{ChunkReader, ChunkWriter, Extent};
 use crate::codec::{Decoded, Encode, Reader};
-use crate::error::Malformed;
+use crate::error::{At, Malformed, Result};
 
 const DELTA: u8 = 0x10;
 const HAS_NULLS: u8 = 1;
 const DICTIONARY: u8 = 2;
+const PAGED: u8 = 4;
+/// More bytes of text than this go in chunks of their own, so that one value is cheap to read.
+const PAGE_BYTES: usize = 16 << 10;
 
 /// The least value, and how many bytes the others need above it.
 fn frame(values: impl Iterator<Item = i64>) -> (i64, u8) {
@@ -70,7 +76,7 @@ pub(super) fn encode_keys(keys: &ByteList, out: &mut Vec<u8>) {
     let (mut shared, mut lengths, mut suffixes) = (Vec::new(), Vec::new(), Vec::new());
     let mut previous: &[u8] = &[];
     for key in keys.iter() {
-        let common = key.iter().zip(previous).take_while(|(left, right)| left == right).count();
+        let common = common_prefix(key, previous);
         shared.push(common as i64);
         lengths.push(key.len() as i64);
         suffixes.extend_from_slice(&key[common..]);
@@ -102,6 +108,32 @@ pub(super) fn decode_keys(bytes: &[u8], count: usize) -> Decoded<ByteList> {
     Ok(keys)
 }
 
+/// Finds a key without decoding the others.
+pub(super) fn search_keys(bytes: &[u8], count: usize, key: &[u8]) -> Decoded<Option<usize>> {
+    let mut reader = Reader(bytes);
+    let shared = decode_integers(&mut reader, count)?;
+    let lengths = decode_integers(&mut reader, count)?;
+    // How much of `key` the entry before had. Every entry so far was less than it.
+    let mut matched = 0;
+    for (entry, (shared, len)) in shared.into_iter().zip(lengths).enumerate() {
+        let suffix = reader.take(len.wrapping_sub(shared) as usize)?;
+        match (shared as usize).cmp(&matched) {
+            Ordering::Greater => {}
+            Ordering::Less => break,
+            Ordering::Equal => match suffix.cmp(&key[matched..]) {
+                Ordering::Less => matched += common_prefix(suffix, &key[matched..]),
+                Ordering::Equal => return Ok(Some(entry)),
+                Ordering::Greater => break,
+            },
+        }
+    }
+    Ok(None)
+}
+
+fn common_prefix(left: &[u8], right: &[u8]) -> usize {
+    left.iter().zip(right).take_while(|(left, right)| left == right).count()
+}
+
 /// The distinct items and each row's index among them, unless most are distinct.
 fn dictionary(items: &ByteList) -> Option<(ByteList, Vec<i64>)> {
     let mut distinct = ByteList::default();
@@ -120,47 +152,121 @@ fn dictionary(items: &ByteList) -> Option<(ByteList, Vec<i64>)> {
     Some((distinct, codes))
 }
 
-pub(super) fn encode_values(values: &ValueBuffer, out: &mut Vec<u8>) {
+pub(super) fn write_values(values: &ValueBuffer, file: &mut ChunkWriter) -> Result<Extent> {
     let dictionary = values.word_bytes.is_none().then(|| dictionary(&values.items)).flatten();
-    let present = values.present.as_slice();
-    out.push(present.map_or(0, |_| HAS_NULLS) | dictionary.as_ref().map_or(0, |_| DICTIONARY));
+    let items = dictionary.as_ref().map_or(&values.items, |(distinct, _)| distinct);
+    let (present, is_paged) = (values.present.as_slice(), items.bytes.len() > PAGE_BYTES);
+    let flags =
+        [(HAS_NULLS, present.is_some()), (DICTIONARY, dictionary.is_some()), (PAGED, is_paged)];
+    let mut out = vec![flags.iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag).sum()];
     out.extend_from_slice(present.unwrap_or_default());
     if values.word_bytes.is_some() {
-        return encode_integers(&values.words, out);
+        encode_integers(&values.words, &mut out);
+        return file.write(&out);
     }
-    let mut items = &values.items;
-    if let Some((distinct, codes)) = &dictionary {
-        encode_integers(codes, out);
-        out.put_varint(distinct.len() as u64);
-        items = distinct;
+    if let Some((_, codes)) = &dictionary {
+        encode_integers(codes, &mut out);
+        out.put_varint(items.len() as u64);
     }
-    encode_integers(&items.iter().map(|item| item.len() as i64).collect::<Vec<_>>(), out);
-    out.extend_from_slice(&items.bytes);
+    encode_integers(&items.iter().map(|item| item.len() as i64).collect::<Vec<_>>(), &mut out);
+    if is_paged {
+        for page in items.bytes.chunks(PAGE_BYTES) {
+            file.write(page)?.encode(&mut out);
+        }
+    } else {
+        out.extend_from_slice(&items.bytes);
+    }
+    file.write(&out)
 }
 
-pub(super) fn decode_values(
-    bytes: Vec<u8>,
+/// Reads the `wanted` rows of a column that has `rows`.
+pub(super) fn read_values(
+    file: &ChunkReader,
+    extent: Extent,
     rows: usize,
     word_bytes: Option<usize>,
-) -> Decoded<Values> {
-    let mut reader = Reader(&bytes);
-    let flags = reader.byte()?;
-    let present = (flags & HAS_NULLS != 0).then(|| reader.take(rows.div_ceil(8))).transpose()?;
-    let nulls =
-        present.map(|bits| NullBuffer::new(BooleanBuffer::new(Buffer::from(bits), 0, rows)));
+    wanted: Range<usize>,
+) -> Result<Values> {
+    let (head, path) = (file.decode(extent, Ok)?, file.path());
+    let mut reader = Reader(&head);
+    let flags = reader.byte().at(path)?;
+    let present =
+        (flags & HAS_NULLS != 0).then(|| reader.take(rows.div_ceil(8))).transpose().at(path)?;
+    let nulls = present.map(|bits| {
+        NullBuffer::new(BooleanBuffer::new(Buffer::from(bits), wanted.start, wanted.len()))
+    });
     if let Some(width) = word_bytes {
+        let words = decode_integers(&mut reader, rows).at(path)?;
         return Ok(Values {
-            data: Data::from_words(decode_integers(&mut reader, rows)?, width),
+            data: Data::from_words(
+                if wanted.len() == rows { words } else { words[wanted].to_vec() },
+                width,
+            ),
             nulls,
         });
     }
-    let codes =
-        (flags & DICTIONARY != 0).then(|| decode_integers(&mut reader, rows)).transpose()?;
-    let items = if codes.is_some() { reader.number::<u16>()?.into() } else { rows };
-    let lengths = decode_integers(&mut reader, items)?.into_iter().map(|len| len as usize);
-    let start = bytes.len() - reader.0.len();
-    let data = Data::from_bytes(Buffer::from_vec(bytes).slice(start), lengths, codes.as_deref())?;
+
+    let Items { codes, lengths, bytes } =
+        Items::decode(&mut reader, flags, rows, wanted).at(path)?;
+    let buffer = match flags & PAGED {
+        0 => reader.0.get(bytes).ok_or(Malformed).at(path)?.to_vec(),
+        _ => read_pages(file, reader, bytes)?,
+    };
+    let data = Data::from_bytes(
+        Buffer::from_vec(buffer),
+        lengths.iter().map(|len| *len as usize),
+        codes.as_deref(),
+    )
+    .at(path)?;
     Ok(Values { data, nulls })
+}
+
+/// The run of items that some rows need, and where their bytes lie among those of all.
+struct Items {
+    /// Into `lengths`, for each row.
+    codes: Option<Vec<i64>>,
+    lengths: Vec<i64>,
+    bytes: Range<usize>,
+}
+
+impl Items {
+    fn decode(reader: &mut Reader, flags: u8, rows: usize, wanted: Range<usize>) -> Decoded<Self> {
+        let (mut codes, mut count, mut needed) = (None, rows, wanted.clone());
+        if flags & DICTIONARY != 0 {
+            let all = decode_integers(reader, rows)?;
+            count = reader.number::<u16>()?.into();
+            needed = if wanted.len() == 1 {
+                all[wanted.start] as usize..all[wanted.start] as usize + 1
+            } else {
+                0..count
+            };
+            codes = Some(all[wanted].iter().map(|code| code - needed.start as i64).collect());
+        }
+        let lengths = decode_integers(reader, count)?;
+        let total = |items: Range<usize>| {
+            Ok(lengths.get(items).ok_or(Malformed)?.iter().sum::<i64>() as usize)
+        };
+        let start = total(0..needed.start)?;
+        Ok(Self {
+            codes,
+            bytes: start..start + total(needed.clone())?,
+            lengths: lengths[needed].to_vec(),
+        })
+    }
+}
+
+fn read_pages(file: &ChunkReader, mut extents: Reader, bytes: Range<usize>) -> Result<Vec<u8>> {
+    let mut buffer = Vec::with_capacity(bytes.len());
+    for page_start in (0..bytes.end).step_by(PAGE_BYTES) {
+        let extent = Extent::decode(&mut extents).at(file.path())?;
+        let within = bytes.start.saturating_sub(page_start)..PAGE_BYTES.min(bytes.end - page_start);
+        if !within.is_empty() {
+            file.decode(extent, |page| {
+                page.get(within).map(|part| buffer.extend_from_slice(part)).ok_or(Malformed)
+            })?;
+        }
+    }
+    Ok(buffer)
 }
 
 #[cfg(test)]

@@ -145,6 +145,11 @@ impl Marks {
         &all[bound(entries.start)..bound(entries.end)]
     }
 
+    pub fn has_tombstones(&self, entry: usize) -> bool {
+        self.bitmaps.iter().any(|bitmap| bitmap.contains(entry))
+            || !self.exceptional_tombstones(&(entry..entry + 1)).is_empty()
+    }
+
     /// Cuts `entries` where a partition starts.
     pub fn by_partition(&self, entries: Range<usize>) -> impl Iterator<Item = Range<usize>> {
         let first =

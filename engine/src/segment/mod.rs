@@ -8,6 +8,7 @@ mod block;
 mod block_builder;
 mod encoding;
 mod filter;
+mod key_table;
 pub(crate) mod marks;
 mod writer;
 
@@ -19,11 +20,12 @@ pub(crate) use block::Block;
 pub(crate) use filter::key_hash;
 pub(crate) use writer::SegmentWriter;
 
+use crate::bounds::Bounds;
 use crate::cache::{Cache, CacheKey};
 use crate::chunk_file::{ChunkReader, Extent};
 use crate::directory::{Directory, FileId, FileKind};
 use crate::error::{Malformed, Result};
-use crate::key::KeyRange;
+use crate::key::{Key, KeyRange};
 use crate::row::Base;
 use crate::schema::{ColumnId, Schema};
 use crate::span::{self, Level, Span};
@@ -71,8 +73,8 @@ pub(crate) struct BlockInfo {
 #[derive(Serialize, Deserialize)]
 struct ColumnChunk {
     extent: Extent,
-    /// The least and greatest word, if the column holds any.
-    bounds: Option<(i64, i64)>,
+    /// Only of fixed-width types.
+    bounds: Option<Bounds>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -168,8 +170,8 @@ impl Segment {
 
     /// The index of the first block that ends after `bound`.
     #[inline]
-    pub fn block_from(&self, bound: &[u8]) -> usize {
-        self.blocks.partition_point(|block| *block.range.end <= *bound)
+    pub fn block_from(&self, bound: &Key) -> usize {
+        self.blocks.partition_point(|block| block.range.end <= *bound)
     }
 
     /// The indexes of the blocks that overlap `range`.

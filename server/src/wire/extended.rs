@@ -35,7 +35,7 @@ struct Portal {
     parameters: Vec<Value>,
     formats: Formats,
     /// Present once it has been executed.
-    cursor: Option<Box<Cursor>>,
+    cursor: Option<Cursor>,
 }
 
 impl Statement {
@@ -199,9 +199,9 @@ impl Connection {
         };
         let cursor = match &mut portal.cursor {
             Some(cursor) => cursor,
-            None => portal
-                .cursor
-                .insert(Box::new(Cursor::new(self.run(prepared, &portal.parameters).await?))),
+            None => {
+                portal.cursor.insert(Cursor::new(self.run(prepared, &portal.parameters).await?))
+            }
         };
         self.send_results(cursor, &portal.formats, max_rows).await
     }

@@ -15,6 +15,8 @@ use super::connection::Connection;
 use super::transport::Transport;
 use super::{Result, protocol_violation, types};
 
+const EMPTY_STEPS_BEFORE_YIELDING: usize = 4;
+
 /// Text or binary, for each of some values. No code means all text, and one applies to all.
 #[derive(Clone, Default)]
 pub(super) struct Formats(SmallVec<[i16; 4]>);
@@ -120,7 +122,7 @@ impl Connection {
         formats: &Formats,
         max_rows: usize,
     ) -> Result<()> {
-        let mut sent = 0;
+        let (mut sent, mut empty_steps) = (0, 0);
         loop {
             match &mut cursor.unsent {
                 Some(_) if sent == max_rows => return self.transport.send(PortalSuspended::new()),
@@ -139,7 +141,12 @@ impl Connection {
                         cursor.unsent = Some((batch, rows));
                     }
                     // A long run of tombstones must not keep other connections waiting.
-                    Step::Progress => tokio::task::coop::consume_budget().await,
+                    Step::Progress => {
+                        empty_steps += 1;
+                        if empty_steps > EMPTY_STEPS_BEFORE_YIELDING {
+                            tokio::task::yield_now().await;
+                        }
+                    }
                     Step::End => break,
                 },
             }

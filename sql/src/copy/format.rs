@@ -18,6 +18,14 @@ pub(crate) struct Format {
     escape: u8,
 }
 
+/// How far the input has been searched for the end of a record.
+#[derive(Default)]
+pub(super) struct Search {
+    pub offset: usize,
+    in_quotes: bool,
+    pub saw_quotes: bool,
+}
+
 /// The fields of one record.
 #[derive(Default)]
 pub(super) struct Fields {
@@ -38,7 +46,7 @@ impl Fields {
     }
 
     /// Nothing for a null.
-    #[inline]
+    #[inline(always)]
     pub fn get<'a>(&'a self, index: usize, record: &'a str) -> Result<Option<&'a str>> {
         Ok(match &self.spans[index] {
             Field::Null => None,
@@ -119,15 +127,10 @@ impl Format {
         Ok(())
     }
 
-    /// Looks for the line break that ends a record, from `*offset` on. If there is none yet, leaves
-    /// `offset` and `in_quotes` where the search goes on when more input has come.
+    /// Finds the end of the next record's line break, if that has come yet.
     #[inline]
-    pub(super) fn find_record_end(
-        &self,
-        bytes: &[u8],
-        offset: &mut usize,
-        in_quotes: &mut bool,
-    ) -> Option<usize> {
+    pub(super) fn find_record_end(&self, bytes: &[u8], search: &mut Search) -> Option<usize> {
+        let Search { offset, in_quotes, saw_quotes } = search;
         let quote = if self.is_csv { self.quote } else { b'\n' };
         loop {
             let rest = &bytes[*offset..];
@@ -147,7 +150,7 @@ impl Format {
                 (byte, None) if *in_quotes && byte != quote => return None,
                 (b'\r', Some(b'\n')) => return Some(at + 2),
                 (b'\r' | b'\n', _) => return Some(at + 1),
-                (byte, _) if byte == quote => *in_quotes = !*in_quotes,
+                (byte, _) if byte == quote => (*in_quotes, *saw_quotes) = (!*in_quotes, true),
                 _ => *offset += 1,
             }
             *offset += 1;
@@ -175,7 +178,13 @@ impl Format {
                 field = Field::Unescaped(from..fields.unescaped.len());
             }
             // The marker is matched as written, so quoting a value keeps it from being null.
-            fields.spans.push(if record[start..end] == self.null { Field::Null } else { field });
+            fields.spans.push(
+                if end - start == self.null.len() && record[start..end] == self.null {
+                    Field::Null
+                } else {
+                    field
+                },
+            );
             start = end + 1;
         }
         Ok(())

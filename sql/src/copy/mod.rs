@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use barrow_engine::{Base, Column, ColumnType, Datum, Engine, Load, ScalarType, Table};
 
-use self::format::{Fields, Format, utf8};
+use self::format::{Fields, Format, Search, utf8};
 use crate::error::{Error, Report, Result, code};
 use crate::scope::{self, Scope};
 use crate::syntax;
@@ -46,10 +46,9 @@ pub struct CopyIn {
     load: Load,
     row: RowWriter,
     skip_nulls: bool,
-    /// Input that does not yet make a whole record, and how far it has been searched for an end.
+    /// Input that does not yet make a whole record.
     pending: Vec<u8>,
-    searched: usize,
-    in_quotes: bool,
+    search: Search,
     /// The line on which the next record starts.
     line: usize,
     /// Until the header is found, the records before it with their lines.
@@ -115,8 +114,7 @@ impl CopyIn {
             ),
             skip_nulls,
             pending: Vec::new(),
-            searched: 0,
-            in_quotes: false,
+            search: Search::default(),
             line: 1,
             before_header: plan.format.has_header.then(Vec::new),
             fields: Fields::default(),
@@ -145,14 +143,12 @@ impl CopyIn {
 
     fn take_records(&mut self, pending: &mut Vec<u8>) -> Result<()> {
         let mut start = 0;
-        while let Some(end) =
-            self.plan.format.find_record_end(pending, &mut self.searched, &mut self.in_quotes)
-        {
+        while let Some(end) = self.plan.format.find_record_end(pending, &mut self.search) {
             self.take_record(&pending[start..end])?;
-            (start, self.searched) = (end, end);
+            (start, self.search.offset) = (end, end);
         }
         pending.drain(..start);
-        self.searched -= start;
+        self.search.offset -= start;
         if pending.len() > RECORD_BYTES_MAX {
             let error = Error::new(code::LIMIT_EXCEEDED, "the record is longer than 256 MiB");
             return Err(on_line(error.with_hint("A quote may not have been closed."), self.line));
@@ -168,7 +164,10 @@ impl CopyIn {
         let record = record.strip_suffix('\r').unwrap_or(record);
         let record =
             if line == 1 { record.strip_prefix(BYTE_ORDER_MARK).unwrap_or(record) } else { record };
-        self.line += 1 + memchr::memchr_iter(b'\n', record.as_bytes()).count();
+        self.line += 1;
+        if std::mem::take(&mut self.search.saw_quotes) {
+            self.line += record.matches('\n').count();
+        }
         // psql before version 18 passes on the line that ends a script's data.
         if record == "\\." && !self.has_ended {
             self.has_ended = true;

@@ -8,7 +8,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 use tokio::runtime::{Builder, Handle, Runtime};
 
-use super::{checked, functions};
+use super::{checked, functions, grouping};
 use crate::error::{Error, Result, code};
 use crate::settings::Config;
 
@@ -30,7 +30,8 @@ impl Analytics {
         let mut builder = SessionStateBuilder::new_with_default_features()
             .with_config(options)
             .with_runtime_env(RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc()?)
-            .with_analyzer_rule(Arc::new(checked::CheckedArithmetic));
+            .with_analyzer_rule(Arc::new(checked::CheckedArithmetic))
+            .with_physical_optimizer_rule(Arc::new(grouping::QuickGrouping));
         builder.scalar_functions().get_or_insert_default().extend(functions::all());
         builder.aggregate_functions().get_or_insert_default().push(checked::sum());
 

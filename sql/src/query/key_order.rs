@@ -26,7 +26,10 @@ pub(super) fn follows_scan_order(plan: &LogicalPlan) -> bool {
 }
 
 /// The scan under some projections, and its column that `column` is.
-fn trace<'a>(plan: &'a LogicalPlan, column: &Column) -> Option<(&'a TableScan, &'a str)> {
+pub(super) fn trace<'a>(
+    plan: &'a LogicalPlan,
+    column: &Column,
+) -> Option<(&'a TableScan, &'a str)> {
     let index = plan.schema().maybe_index_of_column(column)?;
     match plan {
         LogicalPlan::TableScan(scan) => Some((scan, scan.projected_schema.field(index).name())),

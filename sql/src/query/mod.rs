@@ -5,10 +5,12 @@ mod cell_properties;
 mod checked;
 mod errors;
 mod functions;
+mod grouping;
 mod key_order;
 mod literals;
 mod names;
 mod provider;
+mod pruning;
 mod pushdown;
 mod resolver;
 mod running;
@@ -182,9 +184,11 @@ impl Query {
         state.mark_start_execution();
         state.execution_props_mut().query_execution_start_time =
             chrono::DateTime::from_timestamp_micros(engine.now().0);
-        state.config_mut().set_extension(Arc::new(context));
+
         let plan =
             key_order::remove_sorts(state.optimize(&self.with_values(execution.parameters)?)?)?;
+        let plan = grouping::join::aggregate_first(plan, &context)?;
+        state.config_mut().set_extension(Arc::new(context));
         if key_order::follows_scan_order(&plan) {
             state.config_mut().options_mut().execution.target_partitions = 1;
         }

@@ -14,6 +14,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, Tab
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::Context;
+use super::pruning::Predicates;
 use super::pushdown::{self, Predicate};
 use super::scan::{ScanExec, ScanSpec};
 use crate::direct::output_field;
@@ -89,16 +90,22 @@ impl TableProvider for Provider {
         });
         let predicate =
             Predicate::new(unmet.map(|(expr, _)| expr).collect(), &self.outputs, table, state)?;
+        let pruning = Predicates(
+            predicate
+                .iter()
+                .map(|predicate| (predicate.expr.clone(), predicate.inputs().to_vec()))
+                .collect(),
+        );
         let filter_text = predicate.as_ref().map(|predicate| predicate.expr.to_string());
 
         let indexes = projection.cloned().unwrap_or_else(|| (0..self.outputs.len()).collect());
-        let outputs = indexes.iter().map(|index| self.outputs[*index]).collect();
+        let outputs: Vec<_> = indexes.iter().map(|index| self.outputs[*index]).collect();
         let splits_max = if limit.is_some() { 1 } else { state.config().target_partitions() };
         let spec = ScanSpec {
             snapshot: context.snapshot(&self.table).clone(),
             projection: Projection::new(
                 table,
-                outputs,
+                outputs.clone(),
                 predicate.map(|predicate| Box::new(predicate) as Box<dyn Filter>),
             ),
             ranges: selection.ranges.into_vec(),
@@ -108,6 +115,8 @@ impl TableProvider for Provider {
             meter: context.meter.clone(),
             first_number: context.scan_numbers.fetch_add(splits_max, Ordering::Relaxed),
             filter_text,
+            outputs,
+            pruning,
         };
         Ok(Arc::new(ScanExec::new(spec, self.schema.project(&indexes)?.into())))
     }

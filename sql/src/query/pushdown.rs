@@ -81,8 +81,6 @@ pub(super) struct Predicate {
     inputs: Vec<Output>,
     schema: SchemaRef,
     pub expr: Arc<dyn PhysicalExpr>,
-    /// A row passes only if these columns' stored words lie in these ranges.
-    word_ranges: Vec<(usize, i64, i64)>,
 }
 
 impl Predicate {
@@ -93,8 +91,6 @@ impl Predicate {
         table: &Schema,
         state: &dyn Session,
     ) -> Result<Option<Self>> {
-        let word_ranges =
-            conjuncts.iter().filter_map(|expr| word_range(Condition::of(expr)?, table)).collect();
         let Some(expr) = conjunction(conjuncts.into_iter().cloned()) else { return Ok(None) };
         let named = outputs.iter().map(|output| (*output, output_field(*output, table)));
         let is_read = |name: &str| expr.column_refs().iter().any(|column| column.name == name);
@@ -102,27 +98,8 @@ impl Predicate {
             named.filter(|(_, field)| is_read(field.name())).unzip();
         let schema = Arc::new(ArrowSchema::new(fields));
         let expr = state.create_physical_expr(expr, &DFSchema::try_from(schema.clone())?)?;
-        Ok(Some(Self { inputs, schema, expr, word_ranges }))
+        Ok(Some(Self { inputs, schema, expr }))
     }
-}
-
-fn word_range(
-    Condition { column, comparison, values }: Condition,
-    table: &Schema,
-) -> Option<(usize, i64, i64)> {
-    // Floats are left out, since their words do not sort as they do.
-    let word = |value: &Value| match *value {
-        Value::Int(word) | Value::Timestamp(word) | Value::Time(word) => Some(word),
-        Value::Date(days) => Some(days.into()),
-        _ => None,
-    };
-    let words = values.iter().map(word).collect::<Option<Vec<_>>>()?;
-    let (index, min, max) = (table.position(column)?, *words.iter().min()?, *words.iter().max()?);
-    Some(match comparison {
-        Comparison::Equal => (index, min, max),
-        Comparison::Less | Comparison::LessOrEqual => (index, i64::MIN, max),
-        Comparison::Greater | Comparison::GreaterOrEqual => (index, min, i64::MAX),
-    })
 }
 
 impl Filter for Predicate {
@@ -138,11 +115,5 @@ impl Filter for Predicate {
         )?;
         let selected = self.expr.evaluate(&batch)?.into_array(rows)?;
         Ok(selected.as_boolean_opt().cloned().unwrap_or_else(|| BooleanArray::new_null(rows)))
-    }
-
-    fn may_select(&self, bounds: &dyn Fn(usize) -> Option<(i64, i64)>) -> bool {
-        self.word_ranges.iter().all(|&(column, min, max)| {
-            bounds(column).is_none_or(|(least, greatest)| least <= max && min <= greatest)
-        })
     }
 }

@@ -4,25 +4,31 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::Poll;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
-use barrow_engine::{KeyRange, Projection, Scan, Snapshot};
+use barrow_engine::{KeyRange, Output, Projection, Scan, Snapshot};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
+use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::filter_pushdown::{
+    ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
+};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
 
+use super::pruning::Predicates;
 use crate::meter::{Meter, MeteredScan};
+use crate::response::record_batch;
 
 /// How many windows without rows to read before other tasks, and a cancel, get their turn.
 const EMPTY_WINDOWS_PER_TURN: usize = 64;
 
+#[derive(Clone)]
 pub(super) struct ScanSpec {
     pub snapshot: Snapshot,
     pub projection: Arc<Projection>,
@@ -34,6 +40,8 @@ pub(super) struct ScanSpec {
     /// The meter's number for the first split.
     pub first_number: usize,
     pub filter_text: Option<String>,
+    pub outputs: Vec<Output>,
+    pub pruning: Predicates,
 }
 
 pub(super) struct ScanExec {
@@ -47,7 +55,7 @@ impl ScanSpec {
             Scan::split(&self.snapshot, &self.projection, self.ranges.clone(), self.splits_max);
         let metered = |(scan, number): (Scan, _)| {
             MeteredScan::new(
-                scan.ordered(self.reversed, self.limit),
+                scan.ordered(self.reversed, self.limit).pruned_by(self.pruning.clone()),
                 self.meter.clone(),
                 number,
                 true,
@@ -123,6 +131,27 @@ impl ExecutionPlan for ScanExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
+    /// Takes what a top-k sort or a join learns while it runs, for pruning only.
+    fn handle_child_pushdown_result(
+        &self,
+        phase: FilterPushdownPhase,
+        offered: ChildPushdownResult,
+        _: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
+        let mut spec = self.spec.clone();
+        // Under a limit, leaving rows out would let others in.
+        if phase == FilterPushdownPhase::Post && spec.limit.is_none() {
+            spec.pruning.0.extend(
+                offered
+                    .parent_filters
+                    .iter()
+                    .map(|offer| (offer.filter.clone(), spec.outputs.clone())),
+            );
+        }
+        Ok(FilterPushdownPropagation::all_unsupported(offered)
+            .with_updated_node(Arc::new(Self { spec, properties: self.properties.clone() }) as _))
+    }
+
     /// Never exact, or DataFusion would answer `count(*)` without the scan that counts tombstones.
     fn statistics_from_inputs(
         &self,
@@ -155,12 +184,7 @@ impl ExecutionPlan for ScanExec {
             for _ in 0..EMPTY_WINDOWS_PER_TURN {
                 let Some(batch) = scan.next_batch()? else { return Poll::Ready(None) };
                 if batch.rows > 0 {
-                    let options = RecordBatchOptions::new().with_row_count(Some(batch.rows));
-                    return Poll::Ready(Some(Ok(RecordBatch::try_new_with_options(
-                        schema.clone(),
-                        batch.columns,
-                        &options,
-                    )?)));
+                    return Poll::Ready(Some(Ok(record_batch(&schema, batch)?)));
                 }
             }
             context.waker().wake_by_ref();

@@ -82,7 +82,7 @@ impl Value {
     }
 
     /// Calls `take` with the stored form of a scalar that already has its column's type.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with_datum<T>(&self, take: impl FnOnce(Datum) -> T) -> T {
         let mut decimal_bytes = Vec::new();
         take(match self {

@@ -68,7 +68,7 @@ impl RowWriter {
         self.bytes.len() - bytes.len()..self.bytes.len()
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, column: ColumnId, role: Role, path: &[u8], life: Life, value: Datum) {
         let path = if path.is_empty() { 0..0 } else { self.keep(path) };
         let value = match value {
