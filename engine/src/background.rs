@@ -14,6 +14,7 @@ use crate::table::Table;
 /// The longest that a commit which nobody waits for stays unsynced.
 const SYNC_INTERVAL: Duration = Duration::from_millis(200);
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const WRITER_WAIT: Duration = Duration::from_millis(100);
 /// Writers to a table wait while it has more segments, since every read pays for each.
 const SEGMENTS_MAX: usize = 48;
 const LOG_FILE_BYTES: usize = 32 << 20;
@@ -67,10 +68,12 @@ pub(crate) fn start(core: &Arc<Core>, threads: &mut Vec<JoinHandle<()>>) -> Resu
     };
     spawn("barrow-sync", |core| while core.log.serve_waiters(SYNC_INTERVAL).is_ok() {})?;
     spawn("barrow-flush", |core| core.repeat(0, Core::flush_what_is_due))?;
-    spawn("barrow-compact", |core| {
+    // With two, a long compaction does not hold up the other tables'.
+    let compact = |core: &Core| {
         yield_to_requests();
         core.repeat(1, Core::compact_what_is_due);
-    })
+    };
+    spawn("barrow-compact", compact).and_then(|()| spawn("barrow-compact", compact))
 }
 
 /// Lowers the calling thread's priority, so that it gives way to threads that answer clients.
@@ -117,6 +120,8 @@ impl Core {
         let now = self.options.clock.now();
         let table_count = self.catalog.load().tables.len();
         self.for_each_table(|table| {
+            // This thread serves all tables, so it does not wait for a long statement on one.
+            let Some(mut nonempty_since) = table.flushing.try_lock() else { return Ok(()) };
             let contents = table.contents.read().clone();
             let Some(first_unflushed) = contents.first_unflushed() else { return Ok(()) };
             let total_bytes = self.maintenance.memtable_bytes.load(Ordering::Relaxed);
@@ -127,12 +132,13 @@ impl Core {
                 first_unflushed <= oldest_ends_at && bytes > 2 * self.budget.memtable_bytes
             });
             let seconds_max = MEMTABLE_SECONDS_MAX.min(table.options().purge_deadline_seconds / 4);
-            let is_old =
-                table.flushing.lock().get_or_insert(now).plus_seconds(seconds_max.max(1)) <= now;
+            let is_old = nonempty_since.get_or_insert(now).plus_seconds(seconds_max.max(1)) <= now;
             let is_full =
                 contents.frozen.is_some() || contents.active.bytes() >= self.budget.memtable_bytes;
             if is_full || memory_is_short || pins_log || is_old {
-                self.flush(table)
+                self.flush_with(table, &mut nonempty_since, || {
+                    table.writer.try_lock_for(WRITER_WAIT)
+                })
             } else {
                 Ok(())
             }
@@ -155,7 +161,17 @@ impl Core {
         self.maintenance.notify();
         self.blocking(|| {
             let mut state = self.maintenance.state.lock();
+            let is_listed = || {
+                self.catalog
+                    .load()
+                    .tables
+                    .get(&table.name)
+                    .is_some_and(|listed| listed.id == table.id)
+            };
             while self.is_behind(table) {
+                if !is_listed() {
+                    return Err(table.not_found());
+                }
                 self.maintenance.check_running()?;
                 if let Some(failure) = state.failures.iter().flatten().next() {
                     return Err(Error::Backlogged(failure.clone()));

@@ -1,6 +1,6 @@
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering};
 use std::thread::JoinHandle;
 
 use arc_swap::ArcSwap;
@@ -26,7 +26,6 @@ use crate::write::Write;
 pub struct Engine {
     pub(crate) core: Arc<Core>,
     threads: Vec<JoinHandle<()>>,
-    _lock: Box<dyn Send + Sync>,
 }
 
 /// What the handle shares with the background threads.
@@ -41,13 +40,17 @@ pub(crate) struct Core {
     pub manifest_lock: Mutex<()>,
     pub last_timestamp: AtomicI64,
     pub maintenance: Maintenance,
+    /// How many sorters share [`Budget::sort_bytes`].
+    pub large_sorts: AtomicUsize,
+    /// Here, so that it is held while anything can still make a file.
+    pub _directory_lock: Box<dyn Send + Sync>,
 }
 
 impl Engine {
     /// Opens the database in `path`, creating it if there is none.
     pub fn open(path: &Path, options: Options) -> Result<Self> {
-        let (core, lock) = recovery::open(path, options)?;
-        let mut engine = Self { core: Arc::new(core), threads: Vec::new(), _lock: lock };
+        let core = recovery::open(path, options)?;
+        let mut engine = Self { core: Arc::new(core), threads: Vec::new() };
         if engine.core.options.background {
             background::start(&engine.core, &mut engine.threads)?;
         }

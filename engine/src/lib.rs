@@ -35,6 +35,7 @@ mod scan;
 mod schema;
 mod segment;
 mod snapshot;
+mod sorter;
 mod sources;
 mod span;
 mod table;

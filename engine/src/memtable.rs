@@ -308,18 +308,17 @@ impl Memtable {
         Some(view)
     }
 
-    /// Calls `visit` with what each write after `seq` touched, and whether it was a span.
-    pub fn for_each_write_after(&self, seq: SeqNo, mut visit: impl FnMut(&KeyRange, bool)) {
-        let rows = self.rows.read();
-        for version in rows.versions.iter().rev().take_while(|version| version.seq > seq) {
-            visit(&KeyRange::only(rows.key(version)), false);
-        }
-        drop(rows);
-        for (_, span) in
-            self.spans.lock().written.iter().rev().take_while(|(written, _)| *written > seq)
-        {
-            visit(&span.range, true);
-        }
+    /// Whether `holds` of each write after `seq`, given what it touched and whether it was a span.
+    pub fn all_writes_after(
+        &self,
+        seq: SeqNo,
+        mut holds: impl FnMut(&KeyRange, bool) -> bool,
+    ) -> bool {
+        let (rows, spans) = (self.rows.read(), self.spans.lock());
+        let mut later_rows = rows.versions.iter().rev().take_while(|version| version.seq > seq);
+        let mut later_spans = spans.written.iter().rev().take_while(|(written, _)| *written > seq);
+        later_rows.all(|version| holds(&KeyRange::only(rows.key(version)), false))
+            && later_spans.all(|(_, span)| holds(&span.range, true))
     }
 
     /// False if a write after `seq` may have changed what a read of `range` finds.

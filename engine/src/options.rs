@@ -46,10 +46,10 @@ pub(crate) struct Budget {
     /// Writers wait while all memtables together hold more.
     pub all_memtables_bytes: usize,
     pub memtable_bytes: usize,
-    /// What one load sorts at a time.
+    /// Shared by all that sort at one time.
     pub sort_bytes: usize,
-    /// A smaller load goes through the log.
-    pub logged_load_bytes: usize,
+    /// A larger commit becomes a segment of its own, so that none holds up the log or fills memory.
+    pub logged_commit_bytes: usize,
 }
 
 impl Budget {
@@ -61,7 +61,7 @@ impl Budget {
             all_memtables_bytes: limit / 8,
             memtable_bytes,
             sort_bytes: limit / 8,
-            logged_load_bytes: memtable_bytes / 64,
+            logged_commit_bytes: memtable_bytes / 32,
         }
     }
 }

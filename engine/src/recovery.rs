@@ -25,7 +25,7 @@ use crate::{row, write};
 
 const BLOCK_ROWS_MAX: usize = 1 << 15;
 
-pub(crate) fn open(path: &Path, options: Options) -> Result<(Core, Box<dyn Send + Sync>)> {
+pub(crate) fn open(path: &Path, options: Options) -> Result<Core> {
     if !(1..=BLOCK_ROWS_MAX).contains(&options.block_rows) {
         return Err(Error::Invalid(format!("block_rows must be from 1 to {BLOCK_ROWS_MAX}")));
     }
@@ -98,7 +98,7 @@ pub(crate) fn open(path: &Path, options: Options) -> Result<(Core, Box<dyn Send 
     log.trim(manifest.flushed);
 
     let memtable_bytes = tables.values().map(|table| table.contents.read().active.bytes()).sum();
-    let core = Core {
+    Ok(Core {
         options,
         budget,
         directory,
@@ -109,8 +109,9 @@ pub(crate) fn open(path: &Path, options: Options) -> Result<(Core, Box<dyn Send 
         manifest_lock: Default::default(),
         last_timestamp: last_timestamp.0.into(),
         maintenance: Maintenance::new(memtable_bytes),
-    };
-    Ok((core, lock))
+        large_sorts: 0.into(),
+        _directory_lock: lock,
+    })
 }
 
 fn create(directory: &Directory) -> Result<Manifest> {

@@ -9,6 +9,9 @@ use crate::sources::Sources;
 use crate::table::{Files, Table};
 use crate::time::{SeqNo, ServerTime, Timestamp};
 
+/// Commits wait while a new hint is checked against later writes, so past this many it is given up.
+const LATER_WRITES_MAX: usize = 4096;
+
 /// One table at one commit and one reading of the clock. No later write, expiry, flush or
 /// compaction changes what it shows.
 #[derive(Clone)]
@@ -95,13 +98,17 @@ impl Snapshot {
         // Writes since this snapshot did not know of the hint, so it is checked against them.
         let has_all_writes =
             Arc::ptr_eq(&self.table.contents.read().active, &self.sources.memtables[0].memtable);
-        let mut stands =
-            has_all_writes && hints.epoch() == self.files.epoch && self.sources.proposed.is_none();
-        for view in &self.sources.memtables {
-            view.memtable.for_each_write_after(self.seq, |written, is_span| {
-                stands &= hint.absorb(written, is_span)
-            });
-        }
+        let mut checks = 0..LATER_WRITES_MAX;
+        let mut survives =
+            |written: &KeyRange, is_span| checks.next().is_some() && hint.absorb(written, is_span);
+        let stands = has_all_writes
+            && hints.epoch() == self.files.epoch
+            && self.sources.proposed.is_none()
+            && self
+                .sources
+                .memtables
+                .iter()
+                .all(|view| view.memtable.all_writes_after(self.seq, &mut survives));
         if stands {
             hints.insert(hint, columns);
         }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
+use crate::catalog::FileChange;
 use crate::cell::{self, Cause, Cell, Cells, Deletion};
+use crate::chunk_file::UnlistedFile;
 use crate::engine::Core;
 use crate::error::{Error, Result};
 use crate::key::{KEY_BYTES_MAX, KeyRange};
@@ -12,23 +14,24 @@ use crate::log::PREFIX_BYTES;
 use crate::memtable::Memtable;
 use crate::mutation::{self, Mutation};
 use crate::reconcile::reconcile;
-use crate::row::Base;
+use crate::row::{self, Base};
 use crate::scan::{self, Hint};
 use crate::schema::{ColumnSet, Schema};
+use crate::segment::{SegmentEntry, SegmentWriter};
 use crate::snapshot::Snapshot;
+use crate::sorter::Sorter;
 use crate::sources::{Purpose, Walk};
-use crate::span::{Level, Span};
+use crate::span::{Covers, Level, Span};
 use crate::table::{Table, Writer};
 use crate::tally::Counts;
 use crate::time::{SeqNo, Timestamp};
 
-pub const COMMIT_BYTES_MAX: usize = 1 << 30;
 const KEPT_RECORD_BYTES_MAX: usize = 64 << 10;
 
 /// Collects changes and applies them all or, if dropped, none. No other write to the table can
 /// begin meanwhile, so what this one reads stays true until it commits.
 pub struct Write<'a> {
-    core: &'a Core,
+    core: &'a Arc<Core>,
     table: &'a Arc<Table>,
     pub(crate) writer: MutexGuard<'a, Writer>,
     /// The default timestamp and the server time of this commit.
@@ -36,6 +39,14 @@ pub struct Write<'a> {
     before: Option<Snapshot>,
     max_timestamp: Timestamp,
     written: Counts,
+    mutations: usize,
+    /// What no longer fitted in a log record.
+    overflow: Option<Box<Overflow>>,
+}
+
+struct Overflow {
+    rows: Sorter,
+    spans: Vec<Span>,
 }
 
 /// A commit that is applied but may not yet be durable.
@@ -56,7 +67,7 @@ pub(crate) fn check_key(key: &[u8]) -> Result<()> {
 }
 
 impl<'a> Write<'a> {
-    pub(crate) fn begin(core: &'a Core, table: &'a Arc<Table>) -> Result<Self> {
+    pub(crate) fn begin(core: &'a Arc<Core>, table: &'a Arc<Table>) -> Result<Self> {
         core.wait_for_room(table)?;
         let mut writer =
             table.writer.try_lock().unwrap_or_else(|| core.blocking(|| table.writer.lock()));
@@ -72,6 +83,8 @@ impl<'a> Write<'a> {
             before: None,
             max_timestamp: Timestamp::MIN,
             written: Counts::default(),
+            mutations: 0,
+            overflow: None,
         })
     }
 
@@ -92,7 +105,7 @@ impl<'a> Write<'a> {
         }
         self.written.add_written(&self.table.schema, cells);
         mutation::encode_row(self.table.id, key, cells, &mut self.writer.record);
-        self.check_size()
+        self.note_mutation()
     }
 
     /// Like [`Self::put`], and returns whether the tombstones end a live row.
@@ -125,7 +138,7 @@ impl<'a> Write<'a> {
         self.max_timestamp = self.max_timestamp.max(timestamp);
         self.written.add(level.kind(), Some(deletion.cause), 1);
         mutation::encode_span(self.table.id, &span, &mut self.writer.record);
-        self.check_size()?;
+        self.note_mutation()?;
 
         let core = self.core;
         let snapshot = self.snapshot();
@@ -144,21 +157,78 @@ impl<'a> Write<'a> {
         self.written
     }
 
-    fn check_size(&self) -> Result<()> {
-        match self.writer.record.len() {
-            ..=COMMIT_BYTES_MAX => Ok(()),
-            _ => Err(Error::LimitExceeded("one statement may write at most 1 GiB".into())),
+    fn note_mutation(&mut self) -> Result<()> {
+        self.mutations += 1;
+        if self.writer.record.len() - PREFIX_BYTES > self.core.budget.logged_commit_bytes {
+            self.move_to_overflow()
+        } else {
+            Ok(())
         }
+    }
+
+    fn move_to_overflow(&mut self) -> Result<()> {
+        let overflow = self.overflow.get_or_insert_with(|| {
+            Box::new(Overflow { rows: Sorter::new(self.core.clone()), spans: Vec::new() })
+        });
+        for mutation in mutation::decode(&self.writer.record[PREFIX_BYTES..]) {
+            match mutation?.1 {
+                Mutation::Row { key, row } => overflow.rows.push(key, row)?,
+                Mutation::Span(span) => overflow.spans.push(span),
+            }
+        }
+        self.writer.record.truncate(PREFIX_BYTES);
+        Ok(())
+    }
+
+    fn commit_overflow(&mut self) -> Result<SeqNo> {
+        self.move_to_overflow()?;
+        let Overflow { rows, spans } = *self.overflow.take().expect("it was just filled");
+        let (schema, covers) = (&self.table.schema, Covers::new(&spans, &KeyRange::all()));
+        let mut segment =
+            SegmentWriter::create(&self.core.directory, schema, self.table.block_rows)?;
+        let join = |_: &[u8], row: &mut Vec<u8>, later: &[u8]| {
+            let (earlier, mut cells) = (std::mem::take(row), Cells::new());
+            row::decode(&earlier, &mut cells).and_then(|()| row::decode(later, &mut cells))?;
+            reconcile(&mut cells, None, schema);
+            row::encode(&cells, row);
+            Ok(())
+        };
+        rows.finish(join, |key, row| {
+            let mut cells = Cells::new();
+            row::decode(row, &mut cells)?;
+            reconcile(&mut cells, None, schema);
+            segment.push_row(key, &cells)
+        })?;
+        covers.pieces.into_iter().try_for_each(|piece| segment.push_span(piece))?;
+        self.commit_segment(segment.finish()?, Base::default())
+    }
+
+    /// Commits a segment in place of a log record.
+    pub(crate) fn commit_segment(
+        &mut self,
+        file: Option<UnlistedFile>,
+        time_offset: Base,
+    ) -> Result<SeqNo> {
+        // No crash may keep this and lose a commit from before it.
+        let seq = self.core.log.appended();
+        self.core.log.sync_through(seq)?;
+        let segment = file.map(|file| (SegmentEntry { id: file.id, time_offset }, file));
+        let change =
+            FileChange { segment, changes_reads: true, visible_from: seq, ..FileChange::default() };
+        self.core.change_files(self.table, change).map(|()| seq)
     }
 
     pub fn commit(mut self) -> Result<Commit> {
         let Self { core, table, max_timestamp, written: tombstones, .. } = self;
+        if self.overflow.is_some() {
+            return Ok(Commit { seq: core.blocking(|| self.commit_overflow())?, tombstones });
+        }
         let record = &mut self.writer.record;
         if record.len() == PREFIX_BYTES {
             // What this write read must be durable before its caller acts on it.
             return Ok(Commit { seq: core.log.appended(), tombstones });
         }
-        let covers_all = tombstones.total() == 1
+        let covers_all = self.mutations == 1
             && self.before.take().is_some_and(|before| before.max_timestamp() < max_timestamp);
         let memtable = table.contents.read().active.clone();
         let bytes_before = memtable.bytes();
@@ -169,11 +239,16 @@ impl<'a> Write<'a> {
             }
             update_hints(table, seq, body, covers_all)
         })?;
-        if record.capacity() > KEPT_RECORD_BYTES_MAX {
-            *record = Vec::new();
-        }
         core.note_memtable_growth(bytes_before, memtable.bytes());
         Ok(Commit { seq, tombstones })
+    }
+}
+
+impl Drop for Write<'_> {
+    fn drop(&mut self) {
+        if self.writer.record.capacity() > KEPT_RECORD_BYTES_MAX {
+            self.writer.record = Vec::new();
+        }
     }
 }
 
@@ -210,7 +285,7 @@ pub(crate) fn apply(
     Ok(())
 }
 
-/// `covers_all` says that the commit is one tombstone, with the highest timestamp in the table.
+/// `covers_all` says that the commit is one mutation, with the highest timestamp in the table.
 fn update_hints(table: &Table, seq: SeqNo, body: &[u8], covers_all: bool) -> Result<()> {
     let mut hints = table.hints.lock();
     for mutation in mutation::decode(if hints.is_empty() { &[] } else { body }) {

@@ -13,6 +13,7 @@ pub mod code {
     pub const WARNING: &str = "01000";
     pub const PROTOCOL_VIOLATION: &str = "08P01";
     pub const NOT_SUPPORTED: &str = "0A000";
+    pub const TOO_MANY_ROWS: &str = "21000";
     pub const DATA_EXCEPTION: &str = "22000";
     pub const OUT_OF_RANGE: &str = "22003";
     pub const INVALID_DATETIME: &str = "22007";

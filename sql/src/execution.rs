@@ -8,7 +8,7 @@ use crate::database::Shared;
 use crate::direct::DirectRead;
 use crate::error::Result;
 use crate::meter::{Meter, MeteredScan};
-use crate::query::{Query, Running};
+use crate::query::{Query, Running, surviving_panics};
 use crate::settings::Settings;
 use crate::value::Value;
 
@@ -42,7 +42,8 @@ impl Execution<'_> {
 
     /// Starts a query on a snapshot that includes commit `seq`.
     pub fn start(&self, query: &Query, seq: SeqNo) -> Result<Running> {
-        let physical = self.engine().blocking(|| query.instantiate(self, seq))?;
+        let physical =
+            self.engine().blocking(|| surviving_panics(|| query.instantiate(self, seq)))?;
         physical.start(self.shared, query.schema.clone())
     }
 

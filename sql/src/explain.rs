@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::execution::Execution;
 use crate::meter::{self, MeteredScan};
 use crate::prepared::Plan;
+use crate::query::surviving_panics;
 use crate::write::{Reach, Written};
 
 pub(crate) fn schema() -> SchemaRef {
@@ -52,7 +53,7 @@ pub(crate) fn run(
             rows = drain(execution.scan(direct, true)?)?;
         }
         Plan::Query(query) => {
-            let physical = query.instantiate(execution, execution.own_seq)?;
+            let physical = surviving_panics(|| query.instantiate(execution, execution.own_seq))?;
             lines.extend(physical.describe().lines().map(String::from));
             if analyze {
                 let mut running = physical.start(execution.shared, query.schema.clone())?;

@@ -12,7 +12,7 @@ use crate::database::Shared;
 use crate::direct::DirectRead;
 use crate::error::Result;
 use crate::explain;
-use crate::query::Query;
+use crate::query::{Query, surviving_panics};
 use crate::scope::Scope;
 use crate::settings::Settings;
 use crate::syntax::{Body, Command, Statement};
@@ -109,7 +109,9 @@ impl Plan {
         binder: &mut Binder,
     ) -> Result<Self> {
         let plan_query = |query, binder: &mut Binder| {
-            shared.engine.blocking(|| Query::plan(query, shared.analytics()?, scope, binder))
+            shared.engine.blocking(|| {
+                surviving_panics(|| Query::plan(query, shared.analytics()?, scope, binder))
+            })
         };
         let bind_modify = |clauses: Clauses, binder: &mut Binder| {
             let mut modify = Modify::bind(&clauses, scope, binder)?;
@@ -120,7 +122,8 @@ impl Plan {
                 }
                 _ => Query::computing(computed),
             };
-            modify.query = query.map(|query| plan_query(query, binder)).transpose()?;
+            modify.query =
+                query.map(|query| plan_query(query, binder)?.row_by_row()).transpose()?;
             Ok(Self::Modify(modify))
         };
         match body {
@@ -136,7 +139,8 @@ impl Plan {
             Body::Insert(insert) => {
                 let mut insert = Insert::bind(insert, scope, binder)?;
                 let query = Query::computing(std::mem::take(&mut binder.computed));
-                insert.computed = query.map(|query| plan_query(query, binder)).transpose()?;
+                insert.computed =
+                    query.map(|query| plan_query(query, binder)?.row_by_row()).transpose()?;
                 Ok(Self::Insert(insert))
             }
             Body::Update(update) => {

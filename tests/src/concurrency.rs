@@ -53,6 +53,22 @@ fn of_concurrent_deletes_of_a_row_only_one_reports_it() {
 }
 
 #[test]
+fn a_long_statement_on_one_table_does_not_stop_flushes_of_another() {
+    let database =
+        database("CREATE TABLE a (k int PRIMARY KEY); CREATE TABLE b (k int PRIMARY KEY)");
+    let (catalog, mut session) = (database.engine().catalog(), database.session());
+    let [a, b] = [0, 1].map(|index| catalog.tables.values().nth(index).unwrap());
+    session.execute_batch("INSERT INTO a VALUES (1)").unwrap();
+    let _held = database.engine().write(a).unwrap();
+    // Enough to make the table that is held pin the log, and so be due.
+    (0..5000).for_each(|k| session.execute_batch(&format!("INSERT INTO b VALUES ({k})")).unwrap());
+    for _ in 0..3 {
+        database.engine().maintain().unwrap();
+    }
+    assert!(b.file_bytes() > 0);
+}
+
+#[test]
 fn no_increment_is_lost() {
     let database =
         database("CREATE TABLE t (k int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0)");

@@ -54,6 +54,13 @@ fn ordinary_files_load_the_same_rows_however_they_are_cut() {
 }
 
 #[test]
+fn rows_above_a_line_that_looks_like_a_header_are_not_skipped() {
+    let mut db = Harness::new();
+    db.run("CREATE TABLE t (k text PRIMARY KEY, v text)");
+    assert_eq!(copy(&mut db, "CSV HEADER", ["id,name\n1,a\nk,v\n3,c\n"]).unwrap().tag(), "COPY 3");
+}
+
+#[test]
 fn a_bad_file_names_the_line_and_the_cause_and_loads_nothing() {
     let files: [(&[u8], &str); 7] = [
         (

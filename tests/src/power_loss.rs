@@ -31,7 +31,7 @@ const HISTORY: [&str; 24] = [
 
 fn setup() -> Setup {
     let mut setup = Setup::new();
-    (setup.config.engine.block_rows, setup.config.engine.memtable_bytes) = (2, 64 * 128);
+    (setup.config.engine.block_rows, setup.config.engine.memtable_bytes) = (2, 32 * 256);
     setup
 }
 

@@ -74,6 +74,10 @@ async fn parameters_and_results_travel_in_binary_with_inferred_types() {
             (&b"\0\xff"[..], vec!["a", "b"], None::<bool>, 60)
         );
     }
+    assert_eq!(
+        client.query("SELECT k FROM t WHERE k = ANY($1)", &[&vec![1, 2]]).await.unwrap().len(),
+        1
+    );
     let row = client
         .query_one("SELECT count(*), sum(k + $1), $2 FROM t WHERE s = $2", &[&2, &text])
         .await

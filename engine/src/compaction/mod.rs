@@ -6,6 +6,8 @@ mod rewrite;
 
 use std::sync::Arc;
 
+use parking_lot::MutexGuard;
+
 pub(crate) use purge::LateWrites;
 pub use rewrite::Outcome;
 
@@ -19,7 +21,7 @@ use crate::history::{self, Hidden, HistoryWriter};
 use crate::memtable::Memtable;
 use crate::schema::TableOptions;
 use crate::sources::Sources;
-use crate::table::Table;
+use crate::table::{Table, Writer};
 use crate::time::ServerTime;
 
 /// After this many races with backdated writes, a compaction leaves purging to a later one.
@@ -58,10 +60,19 @@ impl Engine {
 
 impl Core {
     pub(crate) fn flush(&self, table: &Arc<Table>) -> Result<()> {
-        let mut nonempty_since = table.flushing.lock();
+        self.flush_with(table, &mut table.flushing.lock(), || Some(table.writer.lock()))
+    }
+
+    /// Gives up, for now, if `lock_writer` does.
+    pub(crate) fn flush_with<'a>(
+        &self,
+        table: &Arc<Table>,
+        nonempty_since: &mut Option<ServerTime>,
+        lock_writer: impl FnOnce() -> Option<MutexGuard<'a, Writer>>,
+    ) -> Result<()> {
         // A flush that failed has left its memtable frozen.
         self.flush_frozen(table)?;
-        let writer = table.writer.lock();
+        let Some(writer) = lock_writer() else { return Ok(()) };
         table.check_exists(&writer)?;
         let mut contents = table.contents.write();
         if contents.active.seqs().is_some() {

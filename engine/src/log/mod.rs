@@ -55,12 +55,12 @@ impl Tail {
         let id = directory.new_file_id();
         let path = directory.path(FileKind::Log, id);
         let file: Arc<dyn WriteFile> = directory.fs.create_log(&path).at(&path)?.into();
-        file.append(&FileKind::Log.header()).at(&path)?;
         let mut tail = Self { id, path, file, len: HEADER_BYTES };
-        tail.mark_synced(last)?;
-        // Without this, a crash could lose the file's name and every commit in it.
-        directory.sync()?;
-        Ok(tail)
+        let started = (tail.file.append(&FileKind::Log.header()).at(&tail.path))
+            .and_then(|()| tail.mark_synced(last))
+            // Without this, a crash could lose the file's name and every commit in it.
+            .and_then(|()| directory.sync());
+        started.map(|()| tail).inspect_err(|_| directory.discard(FileKind::Log, id))
     }
 
     fn append(

@@ -61,6 +61,7 @@ impl Output {
 /// A predicate on live rows. It runs inside the scan, so that a limit knows which row is its last.
 pub trait Filter: Send + Sync {
     fn inputs(&self) -> &[Output];
+    /// The result has no nulls.
     fn select(&self, inputs: Batch) -> Result<BooleanArray, ArrowError>;
 }
 
@@ -432,9 +433,7 @@ impl Scan {
         }
         let Some(filter) = &self.projection.filter else { return Ok(None) };
         let columns = window.columns(blocks, &self.snapshot, filter.inputs())?;
-        let (values, nulls) =
-            filter.select(Batch { columns, rows: window.live_rows })?.into_parts();
-        Ok(Some(nulls.map_or_else(|| values.clone(), |nulls| &values & nulls.inner()).into()))
+        Ok(Some(filter.select(Batch { columns, rows: window.live_rows })?))
     }
 
     fn pass_dead(

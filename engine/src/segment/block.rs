@@ -406,14 +406,16 @@ impl Block {
             let mut exceptions = Cells::new();
             base.decode_cells(marks.exceptions_of(entry), &mut exceptions)
                 .at(self.segment.file.path())?;
+            let regular = first..cells.len();
             for exception in exceptions {
-                match cells[first..].binary_search_by(|cell| cell.cmp_slot(&exception)) {
+                match cells[regular.clone()].binary_search_by(|cell| cell.cmp_slot(&exception)) {
                     Ok(at) => {
                         cells[first + at] = Cell { value: cells[first + at].value, ..exception }
                     }
-                    Err(at) => cells.insert(first + at, exception),
+                    Err(_) => cells.push(exception),
                 }
             }
+            cells[first..].sort_by(Cell::cmp_slot);
         }
         Ok(())
     }

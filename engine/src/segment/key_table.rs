@@ -7,11 +7,16 @@ use super::key_hash;
 pub(super) struct KeyTable {
     /// Sixteen bits of a key's hash and then its entry plus one, or zero.
     slots: Box<[u32]>,
+    /// The length of every key, if they have the same. That saves looking up where one starts.
+    key_bytes: Option<usize>,
 }
 
 impl KeyTable {
     pub fn new(keys: &ByteList) -> Self {
-        let mut table = Self { slots: vec![0; (2 * keys.len()).next_power_of_two()].into() };
+        let key_bytes =
+            Some(keys.get(0).len()).filter(|len| keys.iter().all(|key| key.len() == *len));
+        let mut table =
+            Self { slots: vec![0; (2 * keys.len()).next_power_of_two()].into(), key_bytes };
         for (key, entry_plus_one) in keys.iter().zip(1..) {
             let hash = key_hash(key);
             let free = table
@@ -36,7 +41,10 @@ impl KeyTable {
         let mut entries = candidates
             .filter(|slot| slot >> 16 == hash as u32 >> 16)
             .map(|slot| (slot & 0xffff) as usize - 1);
-        entries.find(|entry| keys.get(*entry) == key)
+        entries.find(|entry| {
+            self.key_bytes.map_or_else(|| keys.get(*entry), |len| &keys.bytes[entry * len..][..len])
+                == key
+        })
     }
 
     pub fn memory_bytes(&self) -> usize {

@@ -66,6 +66,16 @@ pub(super) fn recognize(
     })
 }
 
+pub(super) fn has_every_field(record: &str, format: &Format, count: usize) -> bool {
+    let mut fields = Fields::default();
+    let is_filled = |fields: &Fields, index| {
+        fields.get(index, record).is_ok_and(|text| text.is_some_and(|text| !text.is_empty()))
+    };
+    format.split(record.as_bytes(), &mut fields).is_ok()
+        && fields.len() >= count
+        && (0..count).filter(|index| is_filled(&fields, *index)).count() >= count.min(2)
+}
+
 /// With no header recognized, the fields are taken by position, as PostgreSQL takes them. This
 /// refuses to when the first line suggests that they are in another order.
 pub(super) fn check_positional(

@@ -199,6 +199,13 @@ impl CopyIn {
                 Ok(())
             };
         };
+        // Rows above a line that only looks like a header must not be taken for titles.
+        let looks_like_a_row =
+            |(_, record): &(usize, String)| header::has_every_field(record, format, columns.len());
+        if before_header.iter().skip(1).any(looks_like_a_row) {
+            self.load_by_position()?;
+            return self.load_record(record, line);
+        }
         if !before_header.is_empty() {
             self.notices.push(Report::notice(format!(
                 "the header is on line {line}; the lines above it were skipped"

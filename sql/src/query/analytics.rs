@@ -33,7 +33,6 @@ impl Analytics {
             .with_analyzer_rule(Arc::new(checked::CheckedArithmetic))
             .with_physical_optimizer_rule(Arc::new(grouping::QuickGrouping));
         builder.scalar_functions().get_or_insert_default().extend(functions::all());
-        builder.aggregate_functions().get_or_insert_default().push(checked::sum());
 
         let runtime = Builder::new_multi_thread()
             .thread_name("barrow-query")

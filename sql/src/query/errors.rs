@@ -44,6 +44,9 @@ fn of_arrow(error: &ArrowError) -> Error {
         ArrowError::ArithmeticOverflow(what) => {
             Error::new(code::OUT_OF_RANGE, "number out of range").with_detail(what)
         }
+        ArrowError::CastError(message) if message.starts_with("Can't cast value") => {
+            Error::new(code::OUT_OF_RANGE, message)
+        }
         ArrowError::CastError(message) | ArrowError::ParseError(message) => {
             Error::new(code::INVALID_TEXT, message)
         }
@@ -70,8 +73,11 @@ fn of_datafusion(error: &DataFusionError) -> Error {
             _ => code::DUPLICATE_COLUMN,
         },
         DataFusionError::NotImplemented(_) => {
-            return Error::new(code::NOT_SUPPORTED, first_line)
-                .with_hint("Try writing the query another way.");
+            // What follows the name of the thing is often a dump of DataFusion's own structures.
+            let what = first_line.split(['{', '(']).next().unwrap_or_default();
+            return Error::new(code::NOT_SUPPORTED, what.trim_end()).with_hint(
+                "Try another way to write it; a join can stand in for most subqueries.",
+            );
         }
         DataFusionError::ResourcesExhausted(_) => {
             return Error::new(code::OUT_OF_MEMORY, "the query needs more memory than it may use")
@@ -89,6 +95,7 @@ fn of_datafusion(error: &DataFusionError) -> Error {
             code::TYPE_MISMATCH
         }
         DataFusionError::Plan(_) => code::INVALID_STATEMENT,
+        DataFusionError::Execution(_) if mentions(&["more than one row"]) => code::TOO_MANY_ROWS,
         DataFusionError::Execution(_) => code::DATA_EXCEPTION,
         DataFusionError::IoError(_) => code::IO,
         _ => code::INTERNAL,

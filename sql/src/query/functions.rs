@@ -1,22 +1,27 @@
 //! Functions that Barrow adds to DataFusion's, worked out value by value.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::new_empty_array;
 use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
 use barrow_engine::{ColumnType, ScalarType};
 use datafusion::common::{Result as DataFusionResult, ScalarValue};
 use datafusion::logical_expr::{
-    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
     Volatility,
 };
 
 use crate::error::{Error, Result, code};
+use crate::restriction::Comparison;
 use crate::settings::FIXED_SETTINGS;
-use crate::syntax::{MAP_LITERAL, SET_LITERAL};
+use crate::syntax::{CONTAINS, CONTAINS_KEY, MAP_LITERAL, SET_LITERAL};
 use crate::value::{Value, column_type_of};
 use crate::write::element_path;
+
+pub(super) const ANY_OF: &str = "equals_any";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Kind {
@@ -27,6 +32,16 @@ enum Kind {
     RandomUuid,
     Version,
     Sleep,
+    Contains,
+    ContainsKey,
+    /// Of decimals, to as many digits as a decimal holds.
+    Quotient,
+    /// In microseconds, with a month of 30 days.
+    IntervalLength,
+    /// A boolean that the optimizer cannot see into.
+    Opaque,
+    /// `x = ANY($1)`, which becomes an `IN` list once the parameter is known.
+    AnyOf,
     /// These two stand for a column of a scan, which replaces them before anything runs.
     WriteTime,
     Ttl,
@@ -48,7 +63,12 @@ fn function(name: &'static str, kind: Kind) -> Arc<ScalarUDF> {
             vec![TypeSignature::VariadicAny, TypeSignature::Nullary],
             Volatility::Immutable,
         ),
-        Kind::Convert(_) | Kind::WriteTime | Kind::Ttl => Signature::any(1, Volatility::Immutable),
+        Kind::Contains | Kind::ContainsKey | Kind::Quotient | Kind::AnyOf => {
+            Signature::any(2, Volatility::Immutable)
+        }
+        Kind::Convert(_) | Kind::IntervalLength | Kind::Opaque | Kind::WriteTime | Kind::Ttl => {
+            Signature::any(1, Volatility::Immutable)
+        }
     };
     Arc::new(ScalarUDF::new_from_impl(Function { name, kind, signature }))
 }
@@ -56,6 +76,9 @@ fn function(name: &'static str, kind: Kind) -> Arc<ScalarUDF> {
 pub(super) fn all() -> Vec<Arc<ScalarUDF>> {
     vec![
         function("pg_sleep", Kind::Sleep),
+        function(CONTAINS, Kind::Contains),
+        function(CONTAINS_KEY, Kind::ContainsKey),
+        function(ANY_OF, Kind::AnyOf),
         function(SET_LITERAL, Kind::Set),
         function(MAP_LITERAL, Kind::Map),
         function("uuid", Kind::RandomUuid),
@@ -68,6 +91,57 @@ pub(super) fn all() -> Vec<Arc<ScalarUDF>> {
 
 pub(super) fn convert(target: DataType) -> Arc<ScalarUDF> {
     function("convert", Kind::Convert(target))
+}
+
+pub(super) fn quotient(dividend: Expr, divisor: Expr) -> Expr {
+    function("divide", Kind::Quotient).call(vec![dividend, divisor])
+}
+
+pub(super) fn interval_length(interval: Expr) -> Expr {
+    function("interval_length", Kind::IntervalLength).call(vec![interval])
+}
+
+pub(super) fn opaque(condition: Expr) -> Expr {
+    function("exactly", Kind::Opaque).call(vec![condition])
+}
+
+fn divide(dividend: &Value, divisor: &Value) -> Result<Value> {
+    let decimal =
+        |value: &Value| value.coerce(ColumnType::Scalar(ScalarType::Decimal)).map(Cow::into_owned);
+    match (decimal(dividend)?, decimal(divisor)?) {
+        (Value::Decimal(_), Value::Decimal(zero)) if zero.is_zero() => {
+            Err(ArrowError::DivideByZero.into())
+        }
+        (Value::Decimal(dividend), Value::Decimal(divisor)) => dividend
+            .checked_div(divisor)
+            .map(Value::Decimal)
+            .ok_or_else(|| ArrowError::ArithmeticOverflow("in a division".into()).into()),
+        _ => Ok(Value::Null),
+    }
+}
+
+/// Whether the collection's values, or `keys`, include `wanted`.
+fn contains(collection: Value, wanted: &Value, keys: bool) -> Result<Value> {
+    let candidates: Vec<Value> = match collection {
+        _ if wanted.is_null() => return Ok(Value::Null),
+        Value::Null => return Ok(Value::Null),
+        Value::List(elements) if !keys => elements,
+        Value::Map(entries) => {
+            entries.into_iter().map(|(key, value)| if keys { key } else { value }).collect()
+        }
+        _ => {
+            return Err(Error::new(
+                code::TYPE_MISMATCH,
+                "CONTAINS takes a collection, and CONTAINS KEY a map",
+            ));
+        }
+    };
+    let Some(first) = candidates.iter().find(|candidate| !candidate.is_null()) else {
+        return Ok(false.into());
+    };
+    let (comparison, wanted) =
+        wanted.compared_with(first.natural_type().cell_type(), Comparison::Equal)?;
+    Ok((comparison == Comparison::Equal && candidates.contains(&wanted)).into())
 }
 
 /// The type that holds all of these, as far as numbers go; otherwise that of the first.
@@ -100,6 +174,12 @@ impl Function {
                 value if result == ColumnType::Scalar(ScalarType::Text) && !value.is_null() => {
                     Value::Text(value.to_string())
                 }
+                // A float's digits may run past a decimal's last place.
+                Value::Double(value)
+                    if result.cell_type() == ScalarType::Decimal && value.abs() < 1e-10 =>
+                {
+                    format!("{value:.28}").into()
+                }
                 value => value,
             },
             (Kind::Map, ColumnType::Map(key_type, _)) if arguments.len().is_multiple_of(2) => {
@@ -126,6 +206,21 @@ impl Function {
                     });
                 }
                 "".into()
+            }
+            (Kind::Contains | Kind::ContainsKey, _) => {
+                contains(arguments.remove(0), &arguments[0], self.kind == Kind::ContainsKey)?
+            }
+            (Kind::Quotient, _) => divide(&arguments[0], &arguments[1])?,
+            (Kind::IntervalLength, _) => match arguments[0] {
+                Value::Interval { months, days, nanos } => Value::Int(
+                    (i64::from(months) * 30 + i64::from(days))
+                        .saturating_mul(86_400_000_000)
+                        .saturating_add(nanos / 1000),
+                ),
+                _ => Value::Null,
+            },
+            (Kind::Opaque | Kind::AnyOf, _) => {
+                unreachable!("one is passed through whole, and the other replaced")
             }
             (Kind::RandomUuid, _) => Value::Uuid(uuid::Uuid::new_v4()),
             (Kind::Version, _) => format!(
@@ -158,12 +253,17 @@ impl ScalarUDFImpl for Function {
             Kind::Map => ColumnType::Map(every_second(0), every_second(1)).arrow(),
             Kind::RandomUuid => ScalarType::Uuid.arrow(),
             Kind::Version | Kind::Sleep => DataType::Utf8View,
-            Kind::WriteTime => DataType::Int64,
+            Kind::WriteTime | Kind::IntervalLength => DataType::Int64,
+            Kind::Contains | Kind::ContainsKey | Kind::Opaque | Kind::AnyOf => DataType::Boolean,
+            Kind::Quotient => ScalarType::Decimal.arrow(),
             Kind::Ttl => DataType::Int32,
         })
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DataFusionResult<ColumnarValue> {
+        if self.kind == Kind::Opaque {
+            return call.args[0].cast_to(&DataType::Boolean, None);
+        }
         let result =
             column_type_of(call.return_type()).expect("return_type gives only column types");
         let columns = call

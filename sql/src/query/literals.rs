@@ -11,7 +11,7 @@ use datafusion::logical_expr::{
     Between, BinaryExpr, Cast, Expr, ExprSchemable, Operator, binary_expr, lit,
 };
 
-use super::functions;
+use super::{decimals, functions, refusals, times};
 use crate::error::Result;
 use crate::restriction::Comparison;
 use crate::value::{Value, column_type_of};
@@ -86,23 +86,42 @@ fn compare(
     })
 }
 
-/// `price * 1.1` stays exact, as it does in PostgreSQL.
-fn exact_operand(operand: &Expr, other: &Expr, schema: &DFSchema) -> Option<Expr> {
-    let Some(ScalarValue::Float64(Some(value))) = operand.as_literal() else { return None };
-    other.get_type(schema).ok().filter(DataType::is_decimal)?;
-    let decimal: rust_decimal::Decimal = Some(value.to_string())
-        .and_then(|text| rust_decimal::Decimal::from_str_exact(&text).ok())?;
-    let digits = decimal
-        .mantissa()
-        .unsigned_abs()
-        .checked_ilog10()
-        .map_or(1, |log| log + 1)
-        .max(decimal.scale());
-    Some(lit(ScalarValue::Decimal128(
-        Some(decimal.mantissa()),
-        digits as u8,
-        decimal.scale() as i8,
-    )))
+/// Whether Barrow's text for this type differs from DataFusion's.
+fn has_own_text(data_type: &DataType) -> bool {
+    !(data_type.is_string()
+        || data_type.is_integer()
+        || data_type.is_null()
+        || *data_type == DataType::Boolean)
+}
+
+/// An operand of `||` or `concat`, if it needs converting.
+fn as_text(operand: &Expr, schema: &DFSchema) -> Option<Expr> {
+    let is_converted = operand
+        .get_type(schema)
+        .is_ok_and(|data_type| has_own_text(&data_type) && !data_type.is_nested());
+    is_converted.then(|| functions::convert(DataType::Utf8View).call(vec![operand.clone()]))
+}
+
+/// `x = ANY(array)`, where the array is a parameter or a string.
+fn any_of(arguments: &[Expr], schema: &DFSchema) -> DataFusionResult<Expr> {
+    let (value, array) =
+        (&arguments[0], arguments[1].as_literal().map(Value::from_scalar).transpose()?);
+    let element_type =
+        column_type_of(&value.get_type(schema)?).map_or(ScalarType::Text, ColumnType::cell_type);
+    let elements = match array.unwrap_or(Value::Null) {
+        Value::Text(text) => Value::parse_elements(&text, ColumnType::List(element_type))?,
+        array => array,
+    };
+    let Value::List(elements) = elements else { return Ok(lit(ScalarValue::Boolean(None))) };
+    let literals = elements
+        .iter()
+        .map(|element| element.to_scalar(element.natural_type()).map(lit))
+        .collect::<Result<Vec<_>>>()?;
+    if literals.is_empty() {
+        Ok(lit(false))
+    } else {
+        Ok(rewrite(value.clone().in_list(literals, false), schema)?.data)
+    }
 }
 
 fn cast(Cast { expr, field }: &Cast, schema: &DFSchema) -> Option<Expr> {
@@ -116,14 +135,9 @@ fn cast(Cast { expr, field }: &Cast, schema: &DFSchema) -> Option<Expr> {
     let target_type =
         column_type_of(target).filter(|column_type| column_type.arrow() == *target)?;
     let is_ours = match target_type {
-        ColumnType::Scalar(ScalarType::Text) => {
-            !(source.is_string()
-                || source.is_integer()
-                || source.is_null()
-                || source == DataType::Boolean)
-        }
+        ColumnType::Scalar(ScalarType::Text) => has_own_text(&source),
         ColumnType::Scalar(ScalarType::Timestamp) => source.is_string() || source.is_integer(),
-        ColumnType::Scalar(ScalarType::Decimal) => source.is_string() || source.is_floating(),
+
         // A cast to a numeric is the way to round.
         ColumnType::Scalar(ScalarType::Numeric { .. }) => false,
         _ => source.is_string(),
@@ -147,14 +161,35 @@ fn map_element(arguments: &[Expr], schema: &DFSchema) -> Result<Option<Expr>> {
 }
 
 pub(super) fn rewrite(expr: Expr, schema: &DFSchema) -> DataFusionResult<Transformed<Expr>> {
+    refusals::check_subquery(&expr)?;
+    if let Some(rewritten) =
+        times::rewrite(&expr, schema)?.or_else(|| decimals::rewrite(&expr, schema))
+    {
+        return Ok(Transformed::yes(rewritten));
+    }
     let rewritten = match &expr {
-        Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.is_numerical_operators() => {
-            let exact_left = exact_operand(left, right, schema)
-                .map(|left| binary_expr(left, *op, (**right).clone()));
-            exact_left.or_else(|| {
-                exact_operand(right, left, schema)
-                    .map(|right| binary_expr((**left).clone(), *op, right))
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ Operator::StringConcat, right }) => {
+            let is_text =
+                |side: &Expr| side.get_type(schema).is_ok_and(|data_type| data_type.is_string());
+            (as_text(right, schema)
+                .filter(|_| is_text(left))
+                .map(|right| binary_expr((**left).clone(), *op, right)))
+            .or_else(|| {
+                as_text(left, schema)
+                    .filter(|_| is_text(right))
+                    .map(|left| binary_expr(left, *op, (**right).clone()))
             })
+        }
+        Expr::ScalarFunction(call) if matches!(call.name(), "concat" | "concat_ws") => Some(
+            call.func.call(
+                call.args
+                    .iter()
+                    .map(|argument| as_text(argument, schema).unwrap_or_else(|| argument.clone()))
+                    .collect(),
+            ),
+        ),
+        Expr::ScalarFunction(call) if call.name() == functions::ANY_OF => {
+            Some(any_of(&call.args, schema)?)
         }
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
             match (left.as_literal(), right.as_literal(), op.swap()) {
@@ -163,14 +198,10 @@ pub(super) fn rewrite(expr: Expr, schema: &DFSchema) -> DataFusionResult<Transfo
                 _ => None,
             }
         }
-        Expr::Between(Between { expr, negated, low, high })
-            if scalar_type(expr, schema).is_some() =>
-        {
+        Expr::Between(Between { expr, negated, low, high }) => {
             let bound = |operator, limit: &Expr| {
-                compare(expr, operator, limit, schema).map(|restated| {
-                    restated
-                        .unwrap_or_else(|| binary_expr((**expr).clone(), operator, limit.clone()))
-                })
+                rewrite(binary_expr((**expr).clone(), operator, limit.clone()), schema)
+                    .map(|bound| bound.data)
             };
             let within = bound(Operator::GtEq, low)?.and(bound(Operator::LtEq, high)?);
             Some(if *negated { !within } else { within })

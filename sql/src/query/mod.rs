@@ -3,33 +3,39 @@
 mod analytics;
 mod cell_properties;
 mod checked;
+mod decimals;
 mod errors;
 mod functions;
 mod grouping;
 mod key_order;
 mod literals;
 mod names;
+mod nulls;
 mod provider;
 mod pruning;
 mod pushdown;
+mod refusals;
 mod resolver;
 mod running;
 mod scan;
 mod sql_tree;
+mod sum;
 mod system_views;
+mod times;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use arrow::datatypes::{Field, Schema as ArrowSchema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema as ArrowSchema, SchemaRef};
 use barrow_engine::{ColumnType, Counts, ScalarType, SeqNo, Snapshot, Table};
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result as DataFusionResult};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
 use datafusion::sql::planner::{ParserOptions, PlannerContext, SqlToRel};
 use sqlparser::ast;
 
@@ -40,7 +46,7 @@ pub(crate) use running::{Physical, Running};
 
 use self::names::ResultNames;
 use self::resolver::Resolver;
-use crate::error::Result;
+use crate::error::{Error, Result, code};
 use crate::execution::Execution;
 use crate::meter::Meter;
 use crate::scope::Scope;
@@ -89,6 +95,41 @@ fn rewrite_expressions(
     })
 }
 
+fn infer_parameters(plan: &LogicalPlan, binder: &mut Binder) -> Result<()> {
+    let mut types = plan.get_parameter_types().unwrap_or_default();
+    plan.apply_with_subqueries(|plan| {
+        let schema = merge_schema(&plan.inputs());
+        plan.apply_expressions(|expr| {
+            expr.apply(|expr| {
+                if let Expr::ScalarFunction(call) = expr
+                    && let (functions::ANY_OF, [value, Expr::Placeholder(array)]) =
+                        (call.name(), call.args.as_slice())
+                {
+                    types.insert(
+                        array.id.clone(),
+                        value
+                            .get_type(&schema)
+                            .ok()
+                            .map(|element| DataType::new_list(element, true)),
+                    );
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })
+    })?;
+    for (name, data_type) in types {
+        binder.note_parameter(parameter_index(&name)?, data_type.as_ref().and_then(column_type_of));
+    }
+    Ok(())
+}
+
+/// Makes an error of a panic in the planner, so that it ends one statement and not a connection.
+pub(crate) fn surviving_panics<T>(plan: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(plan)).unwrap_or_else(|_| {
+        Err(Error::new(code::INTERNAL, "the query planner failed on this statement"))
+    })
+}
+
 impl Query {
     pub fn plan(
         mut query: Box<ast::Query>,
@@ -97,7 +138,8 @@ impl Query {
         binder: &mut Binder,
     ) -> Result<Self> {
         let names = ResultNames::of(&query);
-        names::alias_select_items(&mut query);
+        refusals::check_syntax(&query)?;
+        names::alias_select_items(&mut query)?;
         sql_tree::prepare(&mut query, binder)?;
         let resolver = Resolver { state: &analytics.state, scope, tables: Default::default() };
         let planner =
@@ -113,15 +155,10 @@ impl Query {
             )
         };
 
-        if binder.parameter_types.contains(&None) {
-            let inferred =
-                plan_with(&binder.parameter_types).and_then(|plan| plan.get_parameter_types());
-            for (name, data_type) in inferred.unwrap_or_default() {
-                binder.note_parameter(
-                    parameter_index(&name)?,
-                    data_type.as_ref().and_then(column_type_of),
-                );
-            }
+        if binder.parameter_types.contains(&None)
+            && let Ok(plan) = plan_with(&binder.parameter_types)
+        {
+            infer_parameters(&plan, binder)?;
         }
         let text = ColumnType::Scalar(ScalarType::Text);
         let parameter_types: Vec<_> =
@@ -143,7 +180,7 @@ impl Query {
         let fields = analyzed.schema().fields();
         let result_field = |(index, field): (usize, &Arc<Field>)| {
             Field::new(
-                names.get(index, fields.len()).unwrap_or(field.name()),
+                names.get(index, fields.len()).unwrap_or(names::without_suffix(field.name())),
                 canonical_type(field.data_type()),
                 true,
             )
@@ -152,6 +189,11 @@ impl Query {
             fields.iter().enumerate().map(result_field).collect::<Vec<_>>(),
         ));
         Ok(query)
+    }
+
+    /// For the query of a write.
+    pub fn row_by_row(self) -> Result<Self> {
+        refusals::check_row_by_row(&self.plan).map(|()| self)
     }
 
     fn with_values(&self, parameters: &[Value]) -> Result<LogicalPlan> {
@@ -165,7 +207,8 @@ impl Query {
                     })?)))
                 }
                 expr => literals::rewrite(expr, schema),
-            })
+            })?
+            .transform_data(nulls::keep_unknowns)
         });
         Ok(rewritten.data()?)
     }

@@ -7,6 +7,7 @@ use sqlparser::ast::{
     self, AccessExpr, Expr, Ident, Query, SelectItem, SetExpr, VisitMut, VisitorMut,
 };
 
+use crate::error::{Error, Result, code};
 use crate::syntax::normalize;
 use crate::term::simple_call;
 
@@ -32,6 +33,8 @@ fn name_of(expr: &Expr) -> Option<String> {
             _ => function.name.0.last()?.as_ident().map(normalize),
         },
         Expr::Subquery(query) => item_name(first_select(&query.body)?.projection.first()?),
+        Expr::AtTimeZone { .. } => Some("timezone".into()),
+        Expr::TypedString(typed) => Some(typed.data_type.to_string().to_lowercase()),
         Expr::Case { .. } => Some("case".into()),
         Expr::Exists { .. } => Some("exists".into()),
         Expr::Array(_) => Some("array".into()),
@@ -76,40 +79,120 @@ impl ResultNames {
     }
 }
 
-/// SQL lets a select list repeat a name, and DataFusion does not. It also does not know
-/// `count(*)` as `count`, for an outer query or an `ORDER BY`.
-pub(super) fn alias_select_items(query: &mut Query) {
-    struct Aliaser;
+/// Stands between a name and what makes it unique, which results leave out.
+const SUFFIX_MARK: char = '\u{1}';
 
-    impl VisitorMut for Aliaser {
-        type Break = ();
+pub(super) fn without_suffix(name: &str) -> &str {
+    name.split_once(SUFFIX_MARK).map_or(name, |(name, _)| name)
+}
 
-        fn post_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<()> {
-            let has_wildcard = select.projection.iter().any(|item| item_name(item).is_none());
-            let mut taken = HashSet::new();
-            for (position, item) in select.projection.iter_mut().enumerate() {
-                let Some(name) = item_name(item) else { continue };
-                let is_column = matches!(
-                    item,
-                    SelectItem::UnnamedExpr(Expr::Identifier(_) | Expr::CompoundIdentifier(_))
-                );
-                let is_unnamed = matches!(item, SelectItem::UnnamedExpr(_));
-                let is_call = matches!(item, SelectItem::UnnamedExpr(Expr::Function(_)));
-                let alias = match taken.insert(name.clone()) {
-                    true if is_call && !has_wildcard && !name.ends_with(')') => name,
-                    true if !is_unnamed || is_column && !has_wildcard => continue,
-                    _ => format!("{name}:{position}"),
-                };
-                if let SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } = item
-                {
-                    let expr = std::mem::replace(expr, Expr::value(ast::Value::Null));
-                    *item =
-                        SelectItem::ExprWithAlias { expr, alias: Ident::with_quote('"', alias) };
-                }
-            }
-            ControlFlow::Continue(())
+fn mentions(expr: &Expr, name: &str) -> bool {
+    let is_it = |expr: &Expr| matches!(expr, Expr::Identifier(ident) if normalize(ident) == name);
+    ast::visit_expressions(expr, |expr| {
+        if is_it(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })
+    .is_break()
+}
+
+/// Gives select items the names that PostgreSQL would, for an outer query or an `ORDER BY` to use,
+/// and makes repeated names unique, which DataFusion insists on.
+pub(super) fn alias_select_items(query: &mut Query) -> Result<()> {
+    query.visit(&mut Aliaser).break_value().map_or(Ok(()), Err)
+}
+
+struct Aliaser;
+
+impl VisitorMut for Aliaser {
+    type Break = Error;
+
+    fn post_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
+        // A bare `*` surely repeats any column that is also named.
+        let selects_all =
+            select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_)));
+        let mut taken = HashSet::new();
+        for (position, item) in select.projection.iter_mut().enumerate() {
+            let Some(name) = item_name(item) else { continue };
+            let is_unnamed = matches!(item, SelectItem::UnnamedExpr(_));
+            let (SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. }) = item
+            else {
+                continue;
+            };
+            let is_column = matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
+            let is_repeat = !taken.insert(name.clone())
+                || selects_all && (mentions(expr, &name) || is_column && is_unnamed);
+            let alias = match is_repeat || name.ends_with([')', '?']) && is_unnamed && !is_column {
+                true => format!("{name}{SUFFIX_MARK}{position}"),
+                false if is_unnamed && !is_column => name,
+                false => continue,
+            };
+            let expr = std::mem::replace(expr, Expr::value(ast::Value::Null));
+            *item = SelectItem::ExprWithAlias { expr, alias: Ident::with_quote('"', alias) };
         }
+        ControlFlow::Continue(())
     }
 
-    let _ = query.visit(&mut Aliaser);
+    /// Inside an `ORDER BY` expression a name is the table's column, even if an output has it too.
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        let (
+            SetExpr::Select(select),
+            Some(ast::OrderBy { kind: ast::OrderByKind::Expressions(order), .. }),
+        ) = (&*query.body, &mut query.order_by)
+        else {
+            return ControlFlow::Continue(());
+        };
+        let shadows = |name: &str| {
+            select.projection.iter().any(|item| matches!(item, SelectItem::ExprWithAlias { expr, alias } if normalize(alias) == name && mentions(expr, name)))
+        };
+        let only_table = match select.from.as_slice() {
+            [ast::TableWithJoins { relation, joins }] if joins.is_empty() => match relation {
+                ast::TableFactor::Table { alias: Some(alias), .. }
+                | ast::TableFactor::Derived { alias: Some(alias), .. } => Some(&alias.name),
+                ast::TableFactor::Table { name, .. } => {
+                    name.0.last().and_then(|part| part.as_ident())
+                }
+                _ => None,
+            },
+            _ => None,
+        };
+        for item in order.iter_mut() {
+            let alias = select.projection.iter().find_map(|output| match output {
+                SelectItem::ExprWithAlias { expr, alias }
+                    if *expr == item.expr
+                        && !matches!(expr, Expr::Identifier(_) | Expr::Value(_)) =>
+                {
+                    Some(alias.clone())
+                }
+                _ => None,
+            });
+            if let Some(alias) = alias {
+                item.expr = Expr::Identifier(alias);
+            }
+        }
+        order.iter_mut().filter(|item| !matches!(item.expr, Expr::Identifier(_))).try_for_each(
+            |item| {
+                ast::visit_expressions_mut(&mut item.expr, |expr| {
+                    if let Expr::Identifier(name) = expr
+                        && shadows(&normalize(name))
+                    {
+                        let Some(table) = only_table else {
+                            let error = Error::new(
+                                code::AMBIGUOUS_COLUMN,
+                                format!(
+                                    "\"{}\" in ORDER BY is both an input and an output",
+                                    name.value
+                                ),
+                            );
+                            return ControlFlow::Break(
+                                error
+                                    .with_hint("Put its table's name before it.")
+                                    .at(name.span.start),
+                            );
+                        };
+                        *expr = Expr::CompoundIdentifier(vec![table.clone(), name.clone()]);
+                    }
+                    ControlFlow::Continue(())
+                })
+            },
+        )
+    }
 }

@@ -90,13 +90,15 @@ impl TableProvider for Provider {
         });
         let predicate =
             Predicate::new(unmet.map(|(expr, _)| expr).collect(), &self.outputs, table, state)?;
-        let pruning = Predicates(
-            predicate
-                .iter()
-                .map(|predicate| (predicate.expr.clone(), predicate.inputs().to_vec()))
-                .collect(),
-        );
-        let filter_text = predicate.as_ref().map(|predicate| predicate.expr.to_string());
+        let conjuncts = predicate.iter().flat_map(|predicate| {
+            predicate.conjuncts().map(|expr| (expr.clone(), predicate.inputs().to_vec()))
+        });
+        let pruning = Predicates(conjuncts.collect());
+        let filter_text = pruning
+            .0
+            .iter()
+            .map(|(expr, _)| expr.to_string())
+            .reduce(|left, right| format!("{left} AND {right}"));
 
         let indexes = projection.cloned().unwrap_or_else(|| (0..self.outputs.len()).collect());
         let outputs: Vec<_> = indexes.iter().map(|index| self.outputs[*index]).collect();

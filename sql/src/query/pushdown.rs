@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::prep_null_mask_filter;
 use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
 use arrow::error::ArrowError;
 use barrow_engine::{Batch, Filter, Output, Role, Schema};
@@ -80,7 +81,8 @@ pub(super) fn restrictions<'a>(
 pub(super) struct Predicate {
     inputs: Vec<Output>,
     schema: SchemaRef,
-    pub expr: Arc<dyn PhysicalExpr>,
+    /// Each with whether it can fail or is slow, and so sees only the rows that the others took.
+    conjuncts: Vec<(Arc<dyn PhysicalExpr>, bool)>,
 }
 
 impl Predicate {
@@ -91,14 +93,23 @@ impl Predicate {
         table: &Schema,
         state: &dyn Session,
     ) -> Result<Option<Self>> {
-        let Some(expr) = conjunction(conjuncts.into_iter().cloned()) else { return Ok(None) };
+        let Some(expr) = conjunction(conjuncts.iter().copied().cloned()) else { return Ok(None) };
         let named = outputs.iter().map(|output| (*output, output_field(*output, table)));
         let is_read = |name: &str| expr.column_refs().iter().any(|column| column.name == name);
         let (inputs, fields): (_, Vec<_>) =
             named.filter(|(_, field)| is_read(field.name())).unzip();
         let schema = Arc::new(ArrowSchema::new(fields));
-        let expr = state.create_physical_expr(expr, &DFSchema::try_from(schema.clone())?)?;
-        Ok(Some(Self { inputs, schema, expr }))
+        let names = DFSchema::try_from(schema.clone())?;
+        let plan = |expr: &Expr| {
+            Ok((state.create_physical_expr(expr.clone(), &names)?, Condition::of(expr).is_none()))
+        };
+        let mut conjuncts = conjuncts.into_iter().map(plan).collect::<Result<Vec<_>>>()?;
+        conjuncts.sort_by_key(|(_, is_guarded)| *is_guarded);
+        Ok(Some(Self { inputs, schema, conjuncts }))
+    }
+
+    pub fn conjuncts(&self) -> impl Iterator<Item = &Arc<dyn PhysicalExpr>> {
+        self.conjuncts.iter().map(|(expr, _)| expr)
     }
 }
 
@@ -113,7 +124,24 @@ impl Filter for Predicate {
             columns,
             &RecordBatchOptions::new().with_row_count(Some(rows)),
         )?;
-        let selected = self.expr.evaluate(&batch)?.into_array(rows)?;
-        Ok(selected.as_boolean_opt().cloned().unwrap_or_else(|| BooleanArray::new_null(rows)))
+        let mut selected: Option<BooleanArray> = None;
+        for (expr, is_guarded) in &self.conjuncts {
+            let result = match selected.as_ref().filter(|_| *is_guarded) {
+                Some(selected) => expr.evaluate_selection(&batch, selected)?,
+                None => expr.evaluate(&batch)?,
+            };
+            let result = result
+                .into_array(rows)?
+                .as_boolean_opt()
+                .cloned()
+                .unwrap_or_else(|| BooleanArray::new_null(rows));
+            let result =
+                if result.nulls().is_some() { prep_null_mask_filter(&result) } else { result };
+            selected = Some(selected.map_or_else(
+                || result.clone(),
+                |selected| (selected.values() & result.values()).into(),
+            ));
+        }
+        Ok(selected.expect("a predicate has a conjunct"))
     }
 }

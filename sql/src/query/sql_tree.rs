@@ -3,46 +3,37 @@
 use std::ops::ControlFlow;
 
 use barrow_engine::{ColumnType, ScalarType, Table};
+use rust_decimal::Decimal;
 use sqlparser::ast::{
-    self, Expr, Ident, ObjectName, SelectItem, SetExpr, TableFactor, VisitMut, VisitorMut,
+    self, BinaryOperator, Expr, Ident, ObjectName, SelectItem, SetExpr, TableFactor, VisitMut,
+    VisitorMut,
 };
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
 
 use super::Query;
+use super::functions::ANY_OF;
 use crate::error::{Error, Result};
+use crate::syntax::call;
 use crate::term::{Binder, parameter_index};
 use crate::value::parse_scalar;
 
 /// A float holds this many decimal digits exactly.
 const FLOAT_DIGITS: usize = 15;
+const ROW_FIELDS_MAX: usize = 64;
 
-/// Notes the parameters, keeps long numbers exact, and refuses what DataFusion would ignore.
+/// Notes the parameters, and restates what DataFusion lacks or would compute otherwise.
 pub(super) fn prepare(query: &mut ast::Query, binder: &mut Binder) -> Result<()> {
     query.visit(&mut Preparer(binder)).break_value().map_or(Ok(()), Err)
 }
 
 struct Preparer<'a>(&'a mut Binder);
 
-fn refuse_if(is_present: bool, what: &str, instead: &str) -> ControlFlow<Error> {
-    if is_present {
-        ControlFlow::Break(Error::unsupported(what, instead))
-    } else {
-        ControlFlow::Continue(())
-    }
-}
-
 impl VisitorMut for Preparer<'_> {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
-        refuse_if(
-            !query.locks.is_empty(),
-            "locking rows",
-            "An UPDATE that reads its own columns loses no update.",
-        )?;
-        // DataFusion has LIMIT only.
-        if let Some(fetch) = query.fetch.take_if(|fetch| !fetch.with_ties && !fetch.percent) {
+        if let Some(fetch) = query.fetch.take() {
             let offset = query.limit_clause.take().and_then(|clause| {
                 if let ast::LimitClause::LimitOffset { offset, .. } = clause {
                     offset
@@ -50,9 +41,7 @@ impl VisitorMut for Preparer<'_> {
                     None
                 }
             });
-            let limit = fetch
-                .quantity
-                .unwrap_or_else(|| Expr::value(ast::Value::Number("1".into(), false)));
+            let limit = fetch.quantity.unwrap_or_else(|| number("1".into()));
             query.limit_clause = Some(ast::LimitClause::LimitOffset {
                 limit: Some(limit),
                 offset,
@@ -65,48 +54,128 @@ impl VisitorMut for Preparer<'_> {
                 let _ = self.0.try_bind(count, ColumnType::Scalar(ScalarType::BigInt));
             }
         }
-        refuse_if(query.fetch.is_some(), "this form of FETCH", "Use LIMIT, or rank().")
-    }
-
-    fn pre_visit_statement(&mut self, _: &mut ast::Statement) -> ControlFlow<Error> {
-        refuse_if(true, "a write inside a query", "Run it as a statement of its own.")
-    }
-
-    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
-        refuse_if(select.into.is_some(), "SELECT INTO", "Create the table, then insert into it.")
-    }
-
-    fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
-        let is_sampled = matches!(
-            table,
-            TableFactor::Table { sample: Some(_), .. }
-                | TableFactor::Derived { sample: Some(_), .. }
-        );
-        refuse_if(is_sampled, "TABLESAMPLE", "Filter on random().")
+        ControlFlow::Continue(())
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        let Expr::Value(literal) = expr else { return ControlFlow::Continue(()) };
-        match &literal.value {
-            ast::Value::Placeholder(name) => match parameter_index(name) {
+        if let Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), span }) = expr
+        {
+            match parameter_index(name) {
                 Ok(index) => self.0.note_parameter(index, None),
-                Err(error) => return ControlFlow::Break(error.at(literal.span.start)),
-            },
-            ast::Value::Number(digits, _)
-                if digits.len() > FLOAT_DIGITS + 1
-                    && digits.parse::<i64>().is_err()
-                    && parse_scalar(digits, ScalarType::Decimal).is_ok() =>
-            {
-                let value = ast::Value::SingleQuotedString(digits.clone()).with_span(literal.span);
-                *expr = Expr::TypedString(ast::TypedString {
-                    data_type: ast::DataType::Decimal(ast::ExactNumberInfo::None),
-                    value,
-                    uses_odbc_syntax: false,
-                });
+                Err(error) => return ControlFlow::Break(error.at(span.start)),
             }
-            _ => {}
+        }
+        if let Some(restated) = restate(expr) {
+            *expr = restated;
         }
         ControlFlow::Continue(())
+    }
+}
+
+fn number(digits: String) -> Expr {
+    Expr::value(ast::Value::Number(digits, false))
+}
+
+fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
+    Expr::Nested(Expr::BinaryOp { left: left.into(), op, right: right.into() }.into())
+}
+
+fn not_if(negated: bool, expr: Expr) -> Expr {
+    if negated { Expr::UnaryOp { op: ast::UnaryOperator::Not, expr: expr.into() } } else { expr }
+}
+
+fn decimal_of(expr: &Expr) -> Option<Decimal> {
+    match expr {
+        Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), .. }) => {
+            Decimal::from_str_exact(digits).ok()
+        }
+        Expr::Nested(inner) => decimal_of(inner),
+        _ => None,
+    }
+}
+
+/// A number with more digits than a float keeps is made a decimal.
+fn exact_number(digits: String) -> Expr {
+    if digits.len() <= FLOAT_DIGITS + 1
+        || digits.parse::<i64>().is_ok()
+        || parse_scalar(&digits, ScalarType::Decimal).is_err()
+    {
+        return number(digits);
+    }
+    let (value, data_type) = (
+        ast::Value::SingleQuotedString(digits).into(),
+        ast::DataType::Decimal(ast::ExactNumberInfo::None),
+    );
+    Expr::TypedString(ast::TypedString { data_type, value, uses_odbc_syntax: false })
+}
+
+/// Compares rows field by field, so that NULL is unknown and each literal meets its column.
+fn compare_rows(left: &[Expr], op: &BinaryOperator, right: &[Expr]) -> Option<Expr> {
+    use BinaryOperator::{And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or};
+    let fields =
+        |op: BinaryOperator| Some(binary(left.first()?.clone(), op, right.first()?.clone()));
+    let rest = || compare_rows(&left[1..], op, &right[1..]);
+    match op {
+        _ if left.len() != right.len() || left.len() > ROW_FIELDS_MAX => None,
+        Eq | NotEq | Lt | LtEq | Gt | GtEq if left.len() == 1 => fields(op.clone()),
+        Eq => Some(binary(fields(Eq)?, And, rest()?)),
+        NotEq => Some(binary(fields(NotEq)?, Or, rest()?)),
+        Lt | LtEq => Some(binary(fields(Lt)?, Or, binary(fields(Eq)?, And, rest()?))),
+        Gt | GtEq => Some(binary(fields(Gt)?, Or, binary(fields(Eq)?, And, rest()?))),
+        _ => None,
+    }
+}
+
+/// Balanced, so that a long list makes a shallow tree.
+fn any_row(row: &[Expr], candidates: &[Expr]) -> Option<Expr> {
+    match candidates {
+        [Expr::Tuple(only)] => compare_rows(row, &BinaryOperator::Eq, only),
+        [] | [_] => None,
+        _ => {
+            let (first, second) = candidates.split_at(candidates.len() / 2);
+            Some(binary(any_row(row, first)?, BinaryOperator::Or, any_row(row, second)?))
+        }
+    }
+}
+
+fn restate(expr: &Expr) -> Option<Expr> {
+    match expr {
+        Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), .. })
+            if digits.len() > FLOAT_DIGITS =>
+        {
+            Some(exact_number(digits.clone()))
+        }
+        Expr::BinaryOp { left, op, right } => match (&**left, &**right) {
+            (Expr::Tuple(left), Expr::Tuple(right)) => compare_rows(left, op, right),
+            // As written, 0.1 + 0.2 is 0.3.
+            (left, right) => {
+                let (left, right) = (decimal_of(left)?, decimal_of(right)?);
+                let result = match op {
+                    BinaryOperator::Plus => left.checked_add(right),
+                    BinaryOperator::Minus => left.checked_sub(right),
+                    BinaryOperator::Multiply => left.checked_mul(right),
+                    _ => None,
+                };
+                result
+                    .filter(|result| result.scale() > 0 && result.scale() < Decimal::MAX_SCALE)
+                    .map(|result| exact_number(result.to_string()))
+            }
+        },
+        Expr::InList { expr, list, negated } if let Expr::Tuple(row) = &**expr => {
+            Some(not_if(*negated, any_row(row, list)?))
+        }
+        Expr::AnyOp { left, compare_op: BinaryOperator::Eq, right, .. }
+        | Expr::AllOp { left, compare_op: BinaryOperator::NotEq, right }
+            if matches!(**right, Expr::Value(_)) =>
+        {
+            Some(not_if(
+                matches!(expr, Expr::AllOp { .. }),
+                call(ANY_OF, [(**left).clone(), (**right).clone()]),
+            ))
+        }
+        // PostgreSQL gives the time that a clock there shows.
+        Expr::AtTimeZone { .. } => Some(call("to_local_time", [expr.clone()])),
+        _ => None,
     }
 }
 

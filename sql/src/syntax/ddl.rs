@@ -47,6 +47,12 @@ impl Parser {
         for word in ["view", "materialized"] {
             self.refuse(word, "a view", "Keep a second table, or use WITH in the query.")?;
         }
+        for word in ["temp", "temporary", "unlogged"] {
+            self.refuse(word, "a temporary or unlogged table", "Create an ordinary one.")?;
+        }
+        for word in ["role", "user"] {
+            self.refuse(word, "a role", "Every client is an admin.")?;
+        }
         self.refuse("type", "a user-defined type", "Use a column for each field.")?;
         if self.eat("table") || self.eat("columnfamily") {
             Ok(())

@@ -75,6 +75,9 @@ impl Parser {
 
     /// `FORMAT csv`, or the older `CSV` and `NULL AS 'NA'`, or cqlsh's `HEADER = true`.
     fn copy_option(&mut self) -> Result<Property> {
+        for word in ["where", "force", "force_null", "force_not_null"] {
+            self.refuse(word, "this clause of COPY", "Prepare the file first.")?;
+        }
         let name = self.name()?;
         if matches!(name.text.as_str(), "csv" | "binary") {
             return Ok(Property {
@@ -123,7 +126,11 @@ impl Parser {
             let option = match () {
                 () if using.ttl.is_none() && self.eat("ttl") => &mut using.ttl,
                 () if using.timestamp.is_none() && self.eat("timestamp") => &mut using.timestamp,
-                () => return self.expected("TTL or TIMESTAMP"),
+                () => {
+                    return self.expected("TTL or TIMESTAMP").map_err(|error: Error| {
+                        error.with_hint("To refer to another table, use a subquery.")
+                    });
+                }
             };
             *option = Some(self.operand()?.into());
             has_more = self.eat("and");

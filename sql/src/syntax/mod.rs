@@ -2,17 +2,19 @@
 //! CQL shapes differently are parsed here, over its tokens.
 
 mod ddl;
+mod dialect;
 mod dml;
 mod script;
 mod statement;
 mod tokens;
 
 use sqlparser::ast::{Expr, Ident};
-use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
+use sqlparser::dialect::{Dialect, Precedence};
 use sqlparser::parser::ParserError;
 use sqlparser::tokenizer::{Location, Token};
 
 pub(crate) use ddl::scalar_type_named;
+pub(crate) use dialect::{CONTAINS, CONTAINS_KEY, call};
 pub use script::{Script, ScriptStatement};
 pub use statement::Statement;
 pub(crate) use statement::*;
@@ -20,10 +22,26 @@ pub use tokens::STATEMENT_BYTES_MAX;
 
 use crate::error::{Error, Result, code};
 
-static DIALECT: PostgreSqlDialect = PostgreSqlDialect {};
+static DIALECT: dialect::Barrow = dialect::Barrow;
 /// The functions that `{a, b}` and `{k: v}` are parsed as.
 pub(crate) const SET_LITERAL: &str = "set_of";
 pub(crate) const MAP_LITERAL: &str = "map_of";
+
+/// The first words of statements that Barrow lacks, with what to do instead.
+const MISSING_STATEMENTS: [(&str, &str); 9] = [
+    (
+        "begin start commit end rollback savepoint apply",
+        "Each statement commits by itself; turn on autocommit in your client.",
+    ),
+    ("truncate", "Drop the table and create it again."),
+    ("vacuum analyze", "Use COMPACT; there are no statistics to gather."),
+    ("purge", "Set gc_grace_seconds = 0, run COMPACT, and set it back."),
+    ("undelete", "Write the rows again."),
+    ("backup repair", "Stop the server and copy its data directory."),
+    ("prepare execute deallocate declare fetch", "Use your driver's prepared statements."),
+    ("grant revoke", "There are no roles; every client is an admin."),
+    ("describe desc", "SELECT * FROM t LIMIT 0 shows a table's columns."),
+];
 
 /// Parses statements separated by semicolons.
 pub fn parse(text: &str) -> Result<Vec<Statement>> {
@@ -111,17 +129,12 @@ impl Parser {
             "show" => Command::Show(self.setting_name()?),
             "flush" => Command::Flush(self.optional_table()?),
             "compact" => Command::Compact(self.optional_table()?),
-            "begin" | "start" | "commit" | "rollback" | "savepoint" => {
-                let instead =
-                    "Each statement commits by itself; turn on autocommit in your client.";
-                return Err(Error::unsupported(first.to_uppercase(), instead).at(at));
+            _ if let Some((_, instead)) = MISSING_STATEMENTS
+                .iter()
+                .find(|(words, _)| words.split(' ').any(|word| word == first)) =>
+            {
+                return Err(Error::unsupported(first.to_uppercase(), *instead).at(at));
             }
-            "truncate" => {
-                return Err(
-                    Error::unsupported("TRUNCATE", "Drop the table and create it again.").at(at)
-                );
-            }
-            "vacuum" => return Err(Error::unsupported("VACUUM", "Use COMPACT.").at(at)),
             _ => {
                 self.inner.prev_token();
                 return self.expected("a statement");
@@ -132,6 +145,14 @@ impl Parser {
     fn explain(&mut self) -> Result<Body> {
         let has_options = *self.peek() == Token::LParen
             && is_word(&self.inner.peek_nth_token_ref(1).token, "analyze");
+        if *self.peek() == Token::LParen
+            && ["format", "verbose", "costs", "buffers"]
+                .iter()
+                .any(|option| is_word(&self.inner.peek_nth_token_ref(1).token, option))
+        {
+            return Err(Error::unsupported("this option of EXPLAIN", "It takes only ANALYZE.")
+                .at(self.location()));
+        }
         if has_options {
             self.list(|parser| parser.expect("analyze"))?;
         }

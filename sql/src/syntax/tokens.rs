@@ -70,6 +70,22 @@ impl Rewriter {
     fn push(&mut self, TokenWithSpan { token, span }: TokenWithSpan) -> Result<()> {
         let token = match token {
             Token::Whitespace(_) => return Ok(()),
+            Token::Number(digits, is_long) if digits.contains('_') => {
+                Token::Number(digits.replace('_', ""), is_long)
+            }
+            Token::Word(word)
+                if word.keyword == Keyword::PARTITION
+                    && self
+                        .tokens
+                        .last()
+                        .is_some_and(|last| super::is_word(&last.token, "per")) =>
+            {
+                return Err(Error::unsupported(
+                    "PER PARTITION LIMIT",
+                    "Filter on row_number() OVER (PARTITION BY ...).",
+                )
+                .at(span.start));
+            }
             // `{a, b}` and `{k: v}` become function calls.
             Token::LBrace => {
                 self.open(Some(self.tokens.len()), span)?;

@@ -77,6 +77,11 @@ impl Value {
         }
     }
 
+    /// The elements of a collection's text, each still as text or NULL.
+    pub(crate) fn parse_elements(text: &str, column_type: ColumnType) -> Result<Self> {
+        parse::parse_collection(text, column_type)
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }

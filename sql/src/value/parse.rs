@@ -23,7 +23,14 @@ fn invalid(text: &str, target: impl std::fmt::Display) -> Error {
 #[inline]
 pub(crate) fn parse_scalar(text: &str, target: ScalarType) -> Result<Value> {
     let trimmed = text.trim_ascii();
-    let is_infinity = || trimmed.bytes().any(|byte| byte.eq_ignore_ascii_case(&b'i'));
+    // Too large or too small a number parses as infinity or as zero.
+    let has_digits = || {
+        trimmed
+            .bytes()
+            .take_while(|byte| !byte.eq_ignore_ascii_case(&b'e'))
+            .any(|byte| matches!(byte, b'1'..=b'9'))
+    };
+    let is_beyond = |value: f64| (value.is_infinite() || value == 0.0) && has_digits();
     let parsed = match target {
         ScalarType::Text => Some(Value::Text(text.into())),
         ScalarType::Boolean => parse_boolean(trimmed).map(Value::Boolean),
@@ -31,15 +38,13 @@ pub(crate) fn parse_scalar(text: &str, target: ScalarType) -> Result<Value> {
             return parse_integer(trimmed, target);
         }
         ScalarType::Real => match trimmed.parse::<f32>() {
-            Ok(value) if value.is_infinite() && !is_infinity() => {
+            Ok(value) if is_beyond(value.into()) => {
                 return Err(out_of_range(text, target));
             }
             parsed => parsed.ok().map(Value::Real),
         },
         ScalarType::Double => match trimmed.parse::<f64>() {
-            Ok(value) if value.is_infinite() && !is_infinity() => {
-                return Err(out_of_range(text, target));
-            }
+            Ok(value) if is_beyond(value) => return Err(out_of_range(text, target)),
             parsed => parsed.ok().map(Value::Double),
         },
         ScalarType::Decimal => return parse_decimal(trimmed).map(Value::Decimal),

@@ -71,9 +71,10 @@ impl History {
         let mut setup = Setup::new();
         let engine = &mut setup.config.engine;
         engine.block_rows = *[1, 2, 3, 5, 8, 32, 4096].choose(&mut rng).unwrap();
-        // Small enough, at times, that a multi-row INSERT becomes a segment of its own.
-        engine.memtable_bytes = *[64, 4 << 10, 1 << 20].choose(&mut rng).unwrap();
-        engine.memory_limit_bytes = *[1 << 10, 1 << 30, 1 << 30].choose(&mut rng).unwrap();
+        // Small enough, at times, that a commit becomes a segment of its own.
+        engine.memtable_bytes = *[1 << 10, 4 << 10, 1 << 20, 1 << 20].choose(&mut rng).unwrap();
+        engine.memory_limit_bytes =
+            *[64 << 10, 1 << 30, 1 << 30, 1 << 30].choose(&mut rng).unwrap();
         let log =
             Log(vec![format!("-- seed {seed}, grace {grace}, {} rows a block", engine.block_rows)]);
         setup.config.set("tombstone_warn_threshold", "0").unwrap();

@@ -13,9 +13,10 @@ use datafusion::common::{JoinType, Result};
 use datafusion::logical_expr::expr::{AggregateFunction, AggregateFunctionParams};
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, Join, LogicalPlan, col};
 
+use crate::query::Context;
 use crate::query::key_order::trace;
 use crate::query::provider::Provider;
-use crate::query::{Context, checked};
+use crate::query::sum::checked_sum;
 
 /// How many times more rows the aggregated table must have than the other.
 const SIZE_RATIO_MIN: u64 = 8;
@@ -77,7 +78,7 @@ fn combining(partial: &Expr, column: Expr, input: &LogicalPlan) -> Option<Expr> 
     };
     match (func.name(), partial.get_type(input.schema()).ok()?) {
         _ if !order_by.is_empty() || !args.iter().all(is_plain) => None,
-        ("count" | "checked_sum", _) => Some(checked::sum().call(vec![column])),
+        ("count" | "checked_sum", _) => Some(checked_sum().call(vec![column])),
         ("min" | "max", _) | ("sum", DataType::Float64) => Some(func.call(vec![column])),
         _ => None,
     }

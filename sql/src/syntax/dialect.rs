@@ -1,0 +1,113 @@
+//! PostgreSQL's dialect, with CQL's operators.
+
+use std::any::TypeId;
+
+use sqlparser::ast::{self, Expr, Ident};
+use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
+
+use super::is_word;
+
+const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
+/// The functions that `c CONTAINS v` and `c CONTAINS KEY k` are parsed as.
+pub(crate) const CONTAINS: &str = "contains_value";
+pub(crate) const CONTAINS_KEY: &str = "contains_key";
+
+#[derive(Debug)]
+pub(super) struct Barrow;
+
+macro_rules! as_in_postgres {
+    ($($method:ident($($argument:ident: $argument_type:ty),*) -> $result:ty;)*) => {$(
+        fn $method(&self, $($argument: $argument_type),*) -> $result {
+            POSTGRES.$method($($argument),*)
+        }
+    )*};
+}
+
+/// `name(arguments)`.
+pub(crate) fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
+    let args =
+        arguments.into_iter().map(|argument| ast::FunctionArg::Unnamed(argument.into())).collect();
+    Expr::Function(ast::Function {
+        name: vec![Ident::new(name)].into(),
+        uses_odbc_syntax: false,
+        parameters: ast::FunctionArguments::None,
+        args: ast::FunctionArguments::List(ast::FunctionArgumentList {
+            duplicate_treatment: None,
+            args,
+            clauses: Vec::new(),
+        }),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
+}
+
+fn is_next(parser: &Parser, word: &str) -> bool {
+    is_word(&parser.peek_token_ref().token, word)
+}
+
+impl Dialect for Barrow {
+    fn dialect(&self) -> TypeId {
+        POSTGRES.dialect()
+    }
+
+    as_in_postgres! {
+        is_delimited_identifier_start(character: char) -> bool;
+        is_identifier_start(character: char) -> bool;
+        is_identifier_part(character: char) -> bool;
+        is_custom_operator_part(character: char) -> bool;
+        is_reserved_for_identifier(keyword: Keyword) -> bool;
+        prec_value(precedence: Precedence) -> u8;
+        allow_extract_custom() -> bool;
+        allow_extract_single_quotes() -> bool;
+        supports_array_typedef_with_brackets() -> bool;
+        supports_bitwise_shift_operators() -> bool;
+        supports_comma_separated_trim() -> bool;
+        supports_filter_during_aggregation() -> bool;
+        supports_group_by_expr() -> bool;
+        supports_interval_options() -> bool;
+        supports_nested_comments() -> bool;
+        supports_notnull_operator() -> bool;
+        supports_numeric_literal_underscores() -> bool;
+        supports_string_escape_constant() -> bool;
+        supports_unicode_string_literal() -> bool;
+    }
+
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        if is_next(parser, "contains") {
+            Some(Ok(self.prec_value(Precedence::Eq)))
+        } else {
+            POSTGRES.get_next_precedence(parser)
+        }
+    }
+
+    fn parse_infix(
+        &self,
+        parser: &mut Parser,
+        left: &Expr,
+        precedence: u8,
+    ) -> Option<Result<Expr, ParserError>> {
+        use Keyword::{DISTINCT, FROM, IS, NOT};
+        let build: fn(Expr, Expr) -> Expr = match () {
+            // sqlparser would take all that follows, an AND too, for the right side of these two.
+            () if parser.parse_keywords(&[IS, DISTINCT, FROM]) => {
+                |left, right| Expr::IsDistinctFrom(left.into(), right.into())
+            }
+            () if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) => {
+                |left, right| Expr::IsNotDistinctFrom(left.into(), right.into())
+            }
+            () if is_next(parser, "contains") => {
+                parser.advance_token();
+                match parser.parse_keyword(Keyword::KEY) {
+                    true => |map, key| call(CONTAINS_KEY, [map, key]),
+                    false => |collection, value| call(CONTAINS, [collection, value]),
+                }
+            }
+            () => return None,
+        };
+        Some(parser.parse_subexpr(precedence).map(|right| build(left.clone(), right)))
+    }
+}
