@@ -3,7 +3,7 @@ use std::sync::Arc;
 use crate::cell::{self, Cell};
 use crate::error::Result;
 use crate::key::KeyRange;
-use crate::scan::{Hint, Projection, Scan};
+use crate::scan::{Hint, Scan};
 use crate::schema::{ColumnSet, Schema};
 use crate::sources::Sources;
 use crate::table::{Files, Table};
@@ -67,7 +67,7 @@ impl Snapshot {
 
     /// A scan that returns no columns.
     pub(crate) fn keys_in(&self, range: KeyRange) -> Scan {
-        Scan::new(self.clone(), Projection::new(self.schema(), Vec::new(), None), [range])
+        Scan::new(self.clone(), self.table.no_columns.clone(), [range])
     }
 
     pub(crate) fn has_rows_in(&self, range: KeyRange) -> Result<bool> {

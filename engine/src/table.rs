@@ -11,7 +11,7 @@ use crate::error::{Error, Object, Result};
 use crate::history::HistoryEntry;
 use crate::manifest::TableEntry;
 use crate::memtable::Memtable;
-use crate::scan::Hints;
+use crate::scan::{Hints, Projection};
 use crate::schema::{Schema, TableId, TableName, TableOptions};
 use crate::segment::Segment;
 use crate::time::{SeqNo, ServerTime};
@@ -24,6 +24,8 @@ pub struct Table {
     pub(crate) options: ArcSwap<TableOptions>,
     pub(crate) cache: Arc<Cache>,
     pub(crate) block_rows: usize,
+    /// For reads that only ask which rows are live.
+    pub(crate) no_columns: Arc<Projection>,
     /// Held by the one compaction that may run. Holds when the last one for a deadline began.
     pub(crate) compacting: Mutex<ServerTime>,
     /// Held by the one flush that may run. Holds since when the memtable is known to have data.
@@ -90,6 +92,7 @@ impl Table {
         Self {
             id,
             name,
+            no_columns: Projection::new(&schema, Vec::new(), None),
             schema,
             options: options.into(),
             cache: cache.clone(),

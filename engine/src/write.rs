@@ -16,7 +16,7 @@ use crate::mutation::{self, Mutation};
 use crate::reconcile::reconcile;
 use crate::row::{self, Base};
 use crate::scan::{self, Hint};
-use crate::schema::{ColumnSet, Schema};
+use crate::schema::{ColumnId, ColumnSet, Schema};
 use crate::segment::{SegmentEntry, SegmentWriter};
 use crate::snapshot::Snapshot;
 use crate::sorter::Sorter;
@@ -112,6 +112,12 @@ impl<'a> Write<'a> {
     pub fn delete(&mut self, key: &[u8], tombstones: &[Cell]) -> Result<bool> {
         self.put(key, tombstones)?;
         let snapshot = self.snapshot();
+        if let [Cell { column: ColumnId::ROW, timestamp, .. }] = tombstones
+            && *timestamp >= snapshot.max_timestamp()
+            && let Some(found) = snapshot.read_plain_row(key, &snapshot.table.no_columns)?
+        {
+            return Ok(found.rows > 0);
+        }
         let ends_row = snapshot.sources.with_row(key, |before, cover| {
             cell::is_live(before, snapshot.now) && {
                 let mut after: Cells = before.iter().chain(tombstones).copied().collect();

@@ -70,32 +70,49 @@ pub(crate) struct MeteredScan {
     meter: Arc<Meter>,
     /// Splits of one scan are numbered in key order.
     number: usize,
-    reported: u64,
+    /// The tombstones and live rows last reported.
+    reported: Option<(u64, u64)>,
     /// Whether its live rows matter even if it meets no tombstone.
     always_reports: bool,
+    /// False once the meter has said that no count can abort it. It then reports only at its end.
+    may_abort: bool,
 }
 
 impl MeteredScan {
     pub fn new(scan: Scan, meter: Arc<Meter>, number: usize, always_reports: bool) -> Self {
-        Self { scan, meter, number, reported: 0, always_reports }
+        Self { scan, meter, number, reported: None, always_reports, may_abort: true }
     }
 
     #[inline]
     pub fn next_batch(&mut self) -> Result<Option<Batch>> {
         let batch = self.scan.next_batch()?;
-        let total = self.scan.tally().counts.total();
-        if total > 0 || self.always_reports {
-            self.meter.report(
-                self.number,
-                &self.scan,
-                std::mem::replace(&mut self.reported, total) < total,
-            )?;
+        let has_new_tombstones = self.scan.tally().counts.total()
+            > self.reported.map_or(0, |(tombstones, _)| tombstones);
+        if has_new_tombstones && self.may_abort || self.is_finished() {
+            self.report()?;
         }
         Ok(batch)
     }
 
+    fn report(&mut self) -> Result<()> {
+        let progress = (self.scan.tally().counts.total(), self.scan.live_rows());
+        if (progress.0 > 0 || self.always_reports && progress.1 > 0)
+            && self.reported.replace(progress) != Some(progress)
+        {
+            self.may_abort = self.meter.report(self.number, &self.scan)?;
+        }
+        Ok(())
+    }
+
     pub fn is_finished(&self) -> bool {
         self.scan.is_finished()
+    }
+}
+
+impl Drop for MeteredScan {
+    fn drop(&mut self) {
+        // Nobody is reading any more, so there is nothing to abort.
+        let _ = self.report();
     }
 }
 
@@ -144,7 +161,8 @@ impl Meter {
         })
     }
 
-    fn report(&self, number: usize, scan: &Scan, has_new_tombstones: bool) -> Result<()> {
+    /// Returns whether a higher count could abort the scan.
+    fn report(&self, number: usize, scan: &Scan) -> Result<bool> {
         let (table, State { reads, is_unlimited, .. }) =
             (&scan.snapshot().table, &mut *self.state.lock());
         let index =
@@ -156,23 +174,21 @@ impl Meter {
                 index
             });
         reads[index].live_rows = scan.live_rows();
-        if !has_new_tombstones {
-            return Ok(());
-        }
+
         reads[index].tally.clone_from(scan.tally());
 
         let pick = |thresholds: Thresholds| thresholds.failure;
         let set = self.limit(table, pick).threshold;
         let threshold = set.unwrap_or(DEFAULT_FAILURE_THRESHOLD);
         if threshold == Threshold::Off || *is_unlimited {
-            return Ok(());
+            return Ok(false);
         }
         let counts = sum(self.under_same_limit(reads, table, pick));
         // Until someone sets the threshold, ordinary data must not abort ordinary queries.
         if !threshold
             .is_exceeded_by(counts.total() - if set.is_some() { 0 } else { counts.incidental })
         {
-            return Ok(());
+            return Ok(true);
         }
         let total =
             Total::of(self.under_same_limit(reads, table, pick)).expect("this read is among them");
