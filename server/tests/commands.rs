@@ -59,6 +59,10 @@ fn a_script_stops_at_its_first_error_and_says_where() {
         stderr,
         "stdin:4:7: ERROR:  syntax error: expected an expression, found ; (SQLSTATE 42601)\n"
     );
+    assert_eq!(
+        barrow(&["run", "--format=csv"], "-- old line ends\rSELECT 1 -- one\r AS a;\r").stdout,
+        "a\n1\n"
+    );
     assert!(!barrow(&["run"], "SELECT 1; /* never closed; SELECT 2;").succeeded);
 }
 

@@ -39,6 +39,10 @@ fn ordinary_files_load_the_same_rows_however_they_are_cut() {
             "CSV HEADER ESCAPE '\\'",
             "a,b,c\r1,2024-01-31,plain,,\r2,2024-02-01,\"two\nlines, \\\"quoted\\\"\"\r3,,é\r",
         ),
+        (
+            "CSV HEADER",
+            "id, born_on, name\n1, 2024-01-31, plain\n2, 2024-02-01, \"two\nlines, \"\"quoted\"\"\"\n3, , é\n",
+        ),
         ("", "1\t2024-01-31\tpl\\141in\n2\t2024-02-01\ttwo\\nlines, \"quoted\"\n3\t\\N\té\n\\.\n"),
     ];
     for ((options, file), piece_bytes) in
@@ -86,6 +90,8 @@ fn a_bad_file_names_the_line_and_the_cause_and_loads_nothing() {
         error.message,
         "COPY, line 1: the header names \"birthday\", which is not among the columns to load"
     );
+    let error = copy(&mut db, "CSV HEADER", ["id,born_on,name,age\n1,,a,3\n"]).err().unwrap();
+    assert!(error.message.contains("the header names \"age\""));
     db.expect("SELECT count(*) FROM t", &["0"]);
 }
 

@@ -13,6 +13,8 @@ pub(crate) struct Format {
     pub delimiter: u8,
     /// If not, a header may show that the file uses another.
     pub delimiter_was_given: bool,
+    /// Whether a space follows each delimiter, as the header shows.
+    pub has_spaces: bool,
     null: Vec<u8>,
     quote: u8,
     escape: u8,
@@ -79,6 +81,7 @@ impl Format {
             has_header: false,
             delimiter,
             delimiter_was_given: false,
+            has_spaces: false,
             null: null.into(),
             quote: b'"',
             escape: b'"',
@@ -185,7 +188,7 @@ impl Format {
                     field
                 },
             );
-            start = end + 1;
+            start = end + 1 + usize::from(self.has_spaces && record.get(end + 1) == Some(&b' '));
         }
         Ok(())
     }

@@ -88,7 +88,8 @@ pub(super) fn check_positional(
     let is_misplaced = |(position, (_, named)): (usize, &(String, Option<usize>))| {
         named.is_some_and(|named| columns.get(position) != Some(&named))
     };
-    if !names.iter().enumerate().any(is_misplaced) {
+    let has_extra = names.len() > columns.len() && names.iter().any(|(_, named)| named.is_some());
+    if !has_extra && !names.iter().enumerate().any(is_misplaced) {
         return Ok(());
     }
     let problem = match names.iter().find(|(_, named)| named.is_none()) {

@@ -211,6 +211,8 @@ impl CopyIn {
                 "the header is on line {line}; the lines above it were skipped"
             )));
         }
+        format.has_spaces = header.columns.len() > 1
+            && record.split(char::from(header.delimiter)).skip(1).all(|name| name.starts_with(' '));
         self.layout = Layout::new(table.clone(), &header.columns)?;
         (*columns, format.delimiter, self.before_header) = (header.columns, header.delimiter, None);
         Ok(())

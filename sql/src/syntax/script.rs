@@ -72,7 +72,7 @@ impl Within {
                 (Self::Comment { depth: *depth + 1 }, 2)
             }
             Self::EscapeString | Self::Comment { .. } => return first,
-            Self::Code if rest.starts_with("--") => return rest.len(),
+            Self::Code if rest.starts_with("--") => return rest.find('\r').unwrap_or(rest.len()),
             Self::Code if rest.starts_with("/*") => (Self::Comment { depth: 1 }, 2),
             Self::Code if rest.starts_with(['\'', '"']) => (Self::Quotes(rest[..1].into()), 1),
             Self::Code if before.ends_with(is_word_char) => return first,
