@@ -110,7 +110,17 @@ fn settings_come_from_a_file_and_then_from_flags() {
 fn the_longest_expression_allowed_does_not_overflow_the_stack() {
     let sum = |terms| format!("SELECT 0{} AS n FROM (VALUES (1)) AS one (v)", " + v".repeat(terms));
     assert_eq!(barrow(&["run", "--format=csv"], &sum(490)).stdout, "n\n490\n");
-    assert!(barrow(&["run"], &sum(100_000)).stderr.contains("54001"));
+    let nested = |depth, inner: &str| {
+        format!("SELECT {}1{}", "(".repeat(depth), format!("{inner})").repeat(depth))
+    };
+    for too_deep in [
+        sum(100_000),
+        nested(1, &" NOTNULL".repeat(100_000)),
+        nested(60, &" + 1".repeat(900)),
+        nested(40, " BETWEEN 1 AND 2"),
+    ] {
+        assert!(barrow(&["run"], &too_deep).stderr.contains("54001"));
+    }
 }
 
 #[test]

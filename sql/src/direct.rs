@@ -207,7 +207,8 @@ impl DirectRead {
         let Some(outputs) = outputs_of(&select.projection, schema, &qualifier) else {
             return Ok(None);
         };
-        let Some(filter) = KeyFilter::bind(select.selection.as_ref(), schema, &qualifier, binder)?
+        let Some(filter) =
+            KeyFilter::bind(select.selection.as_ref(), schema, &qualifier, binder, false)?
         else {
             return Ok(None);
         };

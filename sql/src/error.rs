@@ -41,6 +41,7 @@ pub mod code {
     pub const INVALID_STATEMENT: &str = "42000";
     pub const UNKNOWN_TABLE: &str = "42P01";
     pub const UNKNOWN_PARAMETER: &str = "42P02";
+    pub const DUPLICATE_PORTAL: &str = "42P03";
     pub const DUPLICATE_STATEMENT: &str = "42P05";
     pub const DUPLICATE_SCHEMA: &str = "42P06";
     pub const DUPLICATE_TABLE: &str = "42P07";

@@ -47,8 +47,8 @@ impl Execution<'_> {
         physical.start(self.shared, query.schema.clone())
     }
 
-    pub fn single_row(&self, query: &Query) -> Result<Vec<Value>> {
-        let (mut running, mut row) = (self.start(query, self.own_seq)?, Vec::new());
+    pub fn single_row(&self, query: &Query, seq: SeqNo) -> Result<Vec<Value>> {
+        let (mut running, mut row) = (self.start(query, seq)?, Vec::new());
         while let Some(batch) = running.next_batch()? {
             if batch.num_rows() > 0 {
                 row = batch.columns().iter().map(|column| Value::from_array(column, 0)).collect();

@@ -6,7 +6,7 @@ use sqlparser::ast::{BinaryOperator, Expr, Spanned};
 use crate::error::{Error, Result, code};
 use crate::restriction::{Comparison, KeySelection, Restrictions};
 use crate::syntax;
-use crate::term::{Binder, Inputs, Term};
+use crate::term::{Binder, Inputs, Term, has_random_values};
 use crate::value::Value;
 
 #[derive(Debug)]
@@ -46,6 +46,7 @@ struct Collector<'a> {
     schema: &'a Schema,
     qualifier: &'a str,
     binder: &'a mut Binder,
+    may_compute: bool,
     conditions: Vec<Condition>,
 }
 
@@ -101,6 +102,9 @@ impl Collector<'_> {
                 });
             match checked.map_err(|error| error.at(value.span().start))? {
                 Some(term) => terms.push(term),
+                None if self.may_compute && !has_random_values(value) => {
+                    terms.push(self.binder.compute(value))
+                }
                 None => return Ok(false),
             }
         }
@@ -110,14 +114,17 @@ impl Collector<'_> {
 }
 
 impl KeyFilter {
-    /// Returns nothing if key ranges cannot express the clause.
+    /// Returns nothing if key ranges cannot express the clause. If it `may_compute`, any operand
+    /// is taken for a value, and planning that value without a table shows whether it is one.
     pub fn bind(
         selection: Option<&Expr>,
         schema: &Schema,
         qualifier: &str,
         binder: &mut Binder,
+        may_compute: bool,
     ) -> Result<Option<Self>> {
-        let mut collector = Collector { schema, qualifier, binder, conditions: Vec::new() };
+        let mut collector =
+            Collector { schema, qualifier, binder, may_compute, conditions: Vec::new() };
         if !selection.map_or(Ok(true), |selection| collector.collect(selection))? {
             return Ok(None);
         }

@@ -9,7 +9,7 @@ const LINES_PER_SECOND_MAX: u64 = 20;
 /// When the current second began, and how many lines were offered in it.
 static SECOND: Mutex<Option<(Instant, u64)>> = Mutex::new(None);
 
-pub(crate) fn admits() -> bool {
+pub(crate) fn warn(message: &str) {
     let mut second = SECOND.lock();
     if let Some((_, offered)) =
         second.take_if(|(start, _)| start.elapsed() >= Duration::from_secs(1))
@@ -22,5 +22,7 @@ pub(crate) fn admits() -> bool {
     }
     let (_, offered) = second.get_or_insert_with(|| (Instant::now(), 0));
     *offered += 1;
-    *offered <= LINES_PER_SECOND_MAX
+    if *offered <= LINES_PER_SECOND_MAX {
+        tracing::warn!("{message}");
+    }
 }

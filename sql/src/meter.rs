@@ -196,7 +196,7 @@ impl Meter {
             "Scanned over {threshold} tombstones in {}; query aborted (see {FAILURE_THRESHOLD})",
             total.table.name
         );
-        tracing::warn!("{message}");
+        crate::log_limit::warn(&message);
         let hint = format!(
             "{} To lift the limit, SET {FAILURE_THRESHOLD} = off, or to a higher number.",
             total.advice(set.is_some())
@@ -223,9 +223,7 @@ impl Meter {
                     counts.total(),
                     table.name
                 );
-                if crate::log_limit::admits() {
-                    tracing::warn!("{message}");
-                }
+                crate::log_limit::warn(&message);
                 let mut hint = total.advice(true);
                 if counts.incidental > 0
                     && self.limit(table, |thresholds| thresholds.failure).threshold.is_none()

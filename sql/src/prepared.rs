@@ -10,7 +10,7 @@ use crate::command;
 use crate::copy::CopyPlan;
 use crate::database::Shared;
 use crate::direct::DirectRead;
-use crate::error::Result;
+use crate::error::{Error, Result, code};
 use crate::explain;
 use crate::query::{Query, surviving_panics};
 use crate::scope::Scope;
@@ -113,8 +113,8 @@ impl Plan {
                 surviving_panics(|| Query::plan(query, shared.analytics()?, scope, binder))
             })
         };
-        let bind_modify = |clauses: Clauses, binder: &mut Binder| {
-            let mut modify = Modify::bind(&clauses, scope, binder)?;
+        let bind_assuming = |clauses: &Clauses, reads_row, binder: &mut Binder| {
+            let mut modify = Modify::bind(clauses, reads_row, scope, binder)?;
             let computed = std::mem::take(&mut binder.computed);
             let query = match modify.reach {
                 Reach::Selected => {
@@ -124,7 +124,19 @@ impl Plan {
             };
             modify.query =
                 query.map(|query| plan_query(query, binder)?.row_by_row()).transpose()?;
-            Ok(Self::Modify(modify))
+            Ok::<_, Error>(Self::Modify(modify))
+        };
+        // Only the planner knows whether a name, perhaps deep in a subquery, is a column of the row.
+        let bind_modify = |clauses: Clauses, binder: &mut Binder| {
+            let untouched = binder.clone();
+            bind_assuming(&clauses, false, binder).or_else(|error| {
+                *binder = untouched;
+                if error.code == code::UNKNOWN_COLUMN {
+                    bind_assuming(&clauses, true, binder)
+                } else {
+                    Err(error)
+                }
+            })
         };
         match body {
             Body::Query(query) => match settings

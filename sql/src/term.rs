@@ -1,6 +1,7 @@
 //! Expressions whose value does not depend on a row.
 
 use std::borrow::Cow;
+use std::ops::ControlFlow;
 
 use barrow_engine::{ColumnType, ScalarType, ServerTime};
 use sqlparser::ast::{
@@ -72,7 +73,7 @@ impl Term {
 }
 
 /// Turns expressions into terms, and learns the types of the parameters from where they stand.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Binder {
     pub parameter_types: Vec<Option<ColumnType>>,
     /// What the [`Term::Computed`] terms stand for.
@@ -119,6 +120,18 @@ pub(crate) fn simple_call(expr: &Expr) -> Option<(String, Vec<&Expr>)> {
         .then_some((syntax::normalize(name.as_ident()?), arguments.collect::<Option<_>>()?))
 }
 
+/// Whether any of these expressions gives another value each time.
+pub(crate) fn has_random_values(within: &impl ast::Visit) -> bool {
+    let is_random = |expr: &Expr| {
+        simple_call(expr)
+            .is_some_and(|(name, _)| matches!(name.as_str(), "random" | "uuid" | "gen_random_uuid"))
+    };
+    ast::visit_expressions(within, |expr| {
+        if is_random(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })
+    .is_break()
+}
+
 impl Binder {
     pub fn note_parameter(&mut self, index: usize, column_type: Option<ColumnType>) {
         self.parameter_types.resize(self.parameter_types.len().max(index + 1), None);
@@ -133,12 +146,14 @@ impl Binder {
                 Cow::Borrowed(_) => value,
             })),
             Some(term) => Ok(term),
-            None => {
-                self.computed.push(expr.clone());
-                Ok(Term::Computed(self.computed.len() - 1))
-            }
+            None => Ok(self.compute(expr)),
         });
         bound.map_err(|error| error.at(expr.span().start))
+    }
+
+    pub fn compute(&mut self, expr: &Expr) -> Term {
+        self.computed.push(expr.clone());
+        Term::Computed(self.computed.len() - 1)
     }
 
     /// Returns nothing for an expression that takes DataFusion to compute.

@@ -28,17 +28,23 @@ ONE_FLIGHT = (
 NEW_FLIGHT = "INSERT INTO flights (carrier, month, time_hour, origin, flight, distance) VALUES"
 SHARED_EDITS = [
     "DELETE FROM flights WHERE carrier = 'AA' AND month = 3",
-    "DELETE FROM flights WHERE carrier = 'DL' AND month = 7"
-    " AND time_hour >= '2013-07-04 00:00:00' AND time_hour < '2013-07-11 00:00:00'",
+    (
+        "DELETE FROM flights WHERE carrier = 'DL' AND month = 7"
+        " AND time_hour >= '2013-07-04 00:00:00' AND time_hour < '2013-07-11 00:00:00'"
+    ),
     "UPDATE flights SET tailnum = NULL WHERE carrier = 'HA'",
     f"UPDATE flights SET arr_delay = NULL WHERE {ONE_FLIGHT}",
 ]
 QUERIES = [
-    "SELECT carrier, month, count(*), count(tailnum), count(arr_delay), sum(arr_delay),"
-    " max(distance) FROM flights GROUP BY carrier, month ORDER BY carrier, month",
+    (
+        "SELECT carrier, month, count(*), count(tailnum), count(arr_delay), sum(arr_delay),"
+        " max(distance) FROM flights GROUP BY carrier, month ORDER BY carrier, month"
+    ),
     "SELECT origin, count(DISTINCT dest), min(dep_delay) FROM flights GROUP BY origin ORDER BY 1",
-    "SELECT carrier, flight, tailnum, dep_delay FROM flights"
-    " ORDER BY carrier, month, time_hour, origin, flight",
+    (
+        "SELECT carrier, flight, tailnum, dep_delay FROM flights"
+        " ORDER BY carrier, month, time_hour, origin, flight"
+    ),
 ]
 
 Rows = list[list[str]]

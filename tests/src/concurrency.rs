@@ -75,7 +75,11 @@ fn no_increment_is_lost() {
     on_threads(&database, 4, |session, _| {
         (0..25).for_each(|_| session.execute_batch("UPDATE t SET n = n + 1 WHERE k = 1").unwrap())
     });
-    assert_eq!(rows(&mut database.session(), "SELECT n FROM t"), [[Value::Int(100)]]);
+    let by_subquery = "INSERT INTO t VALUES (1, (SELECT n + 1 FROM t)); UPDATE t SET n = (SELECT max(n) + 1 FROM t) WHERE k = 1";
+    on_threads(&database, 4, |session, _| {
+        (0..10).for_each(|_| session.execute_batch(by_subquery).unwrap())
+    });
+    assert_eq!(rows(&mut database.session(), "SELECT n FROM t"), [[Value::Int(180)]]);
 }
 
 #[test]

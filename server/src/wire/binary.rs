@@ -208,6 +208,14 @@ pub(super) fn decode(bytes: &[u8], wire_type: &Type) -> Result<Value, Error> {
                 );
                 return Err(error.with_hint("Send the value as text."));
             };
+            // The library would make room for as many elements as the value claims.
+            let claimed = bytes
+                .get(12..)
+                .and_then(<[u8]>::first_chunk)
+                .map_or(0, |count| u32::from_be_bytes(*count));
+            if claimed as usize > bytes.len() / 4 {
+                return Err(invalid());
+            }
             let elements =
                 Vec::<Option<Element>>::from_sql(wire_type, bytes).map_err(|_| invalid())?;
             let decode = |element: Option<Element>| {

@@ -147,7 +147,15 @@ impl Connection {
             .schema()
             .map_or(bind.result_column_format_codes.len(), |schema| schema.fields().len());
         let formats = Formats::new(bind.result_column_format_codes, columns)?;
-        self.extended.take_portal(&bind.portal_name);
+        if let (Some(_), Some(name)) =
+            (self.extended.take_portal(&bind.portal_name), &bind.portal_name)
+        {
+            return Err(Error::new(
+                code::DUPLICATE_PORTAL,
+                format!("portal \"{name}\" already exists"),
+            )
+            .into());
+        }
         self.extended
             .portals
             .push((bind.portal_name, Portal { statement, parameters, formats, cursor: None }));
@@ -208,7 +216,13 @@ impl Connection {
 
     pub(super) fn close(&mut self, Close { target_type, name, .. }: &Close) -> Result<()> {
         match *target_type {
-            TARGET_TYPE_BYTE_STATEMENT => drop(self.extended.statements.remove(name)),
+            TARGET_TYPE_BYTE_STATEMENT => {
+                if let Some(closed) = self.extended.statements.remove(name) {
+                    self.extended
+                        .portals
+                        .retain(|(_, portal)| !Arc::ptr_eq(&portal.statement, &closed));
+                }
+            }
             _ => drop(self.extended.take_portal(name)),
         }
         self.transport.send(CloseComplete::new())

@@ -26,6 +26,8 @@ impl Analytics {
         let mut options = SessionConfig::new().with_create_default_catalog_and_schema(false);
         // Scans split themselves in key order, which dealing batches round would lose.
         options.options_mut().optimizer.enable_round_robin_repartition = false;
+        // That filter overlooks computed arguments, so pruning by it could lose their extremes.
+        options.options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;
         let pool = Arc::new(GreedyMemoryPool::new(config.engine.query_memory_bytes()));
         let mut builder = SessionStateBuilder::new_with_default_features()
             .with_config(options)

@@ -4,13 +4,13 @@ use arrow::array::{Array, ArrayRef, AsArray, Datum};
 use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DataType, Float64Type};
 use arrow::error::ArrowError;
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarFunctionArgs,
-    ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_expr_common::datum::apply;
@@ -62,6 +62,10 @@ impl AnalyzerRule for CheckedArithmetic {
                             .is_ok_and(|data_type| data_type.is_floating()) =>
                     {
                         Transformed::yes(Checked::chain(*left, op, *right))
+                    }
+                    Expr::Negative(operand) if is_integer(&operand) => {
+                        let zero = lit(ScalarValue::new_zero(&operand.get_type(schema)?)?);
+                        Transformed::yes(Checked::chain(zero, Operator::Minus, *operand))
                     }
                     Expr::Cast(cast)
                         if let Some(exact) = decimals::cast_from_float(&cast, schema) =>

@@ -33,6 +33,15 @@ fn exact_operand(operand: &Expr, other: &Expr, schema: &DFSchema) -> Option<Expr
     )))
 }
 
+fn widen_bigints(arguments: &mut [Expr], schema: &DFSchema) -> bool {
+    let [only] = arguments else { return false };
+    let is_bigint = only.get_type(schema).is_ok_and(|data_type| data_type == DataType::Int64);
+    if is_bigint {
+        *only = cast(only.clone(), DataType::Decimal128(19, 0));
+    }
+    is_bigint
+}
+
 /// Runs before type coercion.
 pub(super) fn rewrite(expr: &Expr, schema: &DFSchema) -> Option<Expr> {
     match expr {
@@ -55,6 +64,15 @@ pub(super) fn rewrite(expr: &Expr, schema: &DFSchema) -> Option<Expr> {
             } else {
                 binary_expr(left, *op, right)
             })
+        }
+        // These two sums would wrap round. As in PostgreSQL, they give a decimal.
+        Expr::AggregateFunction(sum) if sum.func.name() == "sum" && sum.params.distinct => {
+            let mut sum = sum.clone();
+            widen_bigints(&mut sum.params.args, schema).then_some(Expr::AggregateFunction(sum))
+        }
+        Expr::WindowFunction(sum) if sum.fun.name() == "sum" => {
+            let mut sum = sum.clone();
+            widen_bigints(&mut sum.params.args, schema).then_some(Expr::WindowFunction(sum))
         }
         // An average has only four more places than its input.
         Expr::AggregateFunction(AggregateFunction { func, params })

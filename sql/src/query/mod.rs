@@ -191,6 +191,10 @@ impl Query {
         Ok(query)
     }
 
+    pub fn reads(&self, table: &Arc<Table>) -> bool {
+        self.tables.iter().any(|read| Arc::ptr_eq(read, table))
+    }
+
     /// For the query of a write.
     pub fn row_by_row(self) -> Result<Self> {
         refusals::check_row_by_row(&self.plan).map(|()| self)
@@ -208,7 +212,8 @@ impl Query {
                 }
                 expr => literals::rewrite(expr, schema),
             })?
-            .transform_data(nulls::keep_unknowns)
+            .transform_data(nulls::keep_unknowns)?
+            .map_data(LogicalPlan::recompute_schema)
         });
         Ok(rewritten.data()?)
     }

@@ -6,7 +6,7 @@ use arrow::array::{Array, AsArray, BooleanArray, RecordBatch, RecordBatchOptions
 use arrow::compute::prep_null_mask_filter;
 use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
 use arrow::error::ArrowError;
-use barrow_engine::{Batch, Filter, Output, Role, Schema};
+use barrow_engine::{Batch, Filter, Output, Role, ScalarType, Schema};
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
@@ -28,7 +28,13 @@ pub(super) struct Condition<'a> {
 impl<'a> Condition<'a> {
     /// Also reads the forms that DataFusion simplifies these into.
     pub fn of(expr: &'a Expr) -> Option<Self> {
-        let column = |expr: &'a Expr| expr.try_as_col().map(|column| column.name.as_str());
+        let column = |expr: &'a Expr| match expr {
+            // A date that is compared with an instant.
+            Expr::Cast(cast) if *cast.field.data_type() == ScalarType::Timestamp.arrow() => {
+                cast.expr.try_as_col().map(|column| column.name.as_str())
+            }
+            expr => expr.try_as_col().map(|column| column.name.as_str()),
+        };
         let value = |expr: &Expr| Value::from_scalar(expr.as_literal()?).ok();
         let equal = |column, values| Some(Self { column, comparison: Comparison::Equal, values });
         match expr {

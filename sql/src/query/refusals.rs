@@ -11,13 +11,34 @@ use sqlparser::ast::{
 
 use crate::error::{Error, Result, code};
 use crate::syntax::normalize;
-use crate::term::simple_call;
+use crate::term::has_random_values;
 
 pub(super) fn check_syntax(query: &ast::Query) -> Result<()> {
-    query.visit(&mut Checker).break_value().map_or(Ok(()), Err)
+    query.visit(&mut Checker::default()).break_value().map_or(Ok(()), Err)
 }
 
-struct Checker;
+const FROM_ITEMS_MAX: usize = 256;
+const COPIES_MAX: usize = 4096;
+
+#[derive(Default)]
+struct Checker {
+    /// For each enclosing expression whose operands planning will copy, how many times.
+    copies: Vec<usize>,
+}
+
+fn copies_made_by(expr: &Expr) -> Option<usize> {
+    match expr {
+        Expr::Between { .. } => Some(2),
+        Expr::BinaryOp { left, .. } if matches!(**left, Expr::Tuple(_)) => Some(2),
+        Expr::InList { expr, list, .. } if matches!(**expr, Expr::Tuple(_)) => Some(list.len()),
+        Expr::InSubquery { .. } | Expr::AnyOp { .. } | Expr::AllOp { .. } => Some(4),
+        _ => None,
+    }
+}
+
+fn too_complex(what: &str) -> ControlFlow<Error> {
+    ControlFlow::Break(Error::new(code::TOO_COMPLEX, what))
+}
 
 fn refuse_if(is_present: bool, what: &str, instead: &str) -> ControlFlow<Error> {
     if is_present {
@@ -36,15 +57,8 @@ fn has_multiset_operation(body: &SetExpr) -> bool {
 
 /// DataFusion runs a `WITH` query anew for each use.
 fn repeats_random_values(cte: &ast::Cte, query: &ast::Query) -> bool {
-    let is_random = |expr: &Expr| {
-        simple_call(expr)
-            .is_some_and(|(name, _)| matches!(name.as_str(), "random" | "uuid" | "gen_random_uuid"))
-    };
     let mut uses = 0;
-    ast::visit_expressions(&cte.query, |expr| {
-        if is_random(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    })
-    .is_break()
+    has_random_values(&cte.query)
         && ast::visit_relations(query, |name| {
             uses += usize::from(
                 name.0[0].as_ident().map(normalize) == Some(normalize(&cte.alias.name)),
@@ -104,6 +118,9 @@ impl Visitor for Checker {
 
     fn pre_visit_select(&mut self, select: &ast::Select) -> ControlFlow<Error> {
         refuse_if(select.into.is_some(), "SELECT INTO", "Create the table, then insert into it.")?;
+        if select.from.len() > FROM_ITEMS_MAX {
+            return too_complex("a FROM clause lists more than 256 tables");
+        }
         select.from.iter().try_for_each(check_joins)
     }
 
@@ -117,7 +134,19 @@ impl Visitor for Checker {
         }
     }
 
+    fn post_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
+        self.copies.pop_if(|_| copies_made_by(expr).is_some());
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
+        self.copies.extend(copies_made_by(expr));
+        if self.copies.len() > 1
+            && self.copies.iter().fold(1usize, |all, copies| all.saturating_mul(*copies))
+                > COPIES_MAX
+        {
+            return too_complex("BETWEEN, IN, ANY or row comparisons nest too deeply");
+        }
         use ast::DataType::{Char, Character, CharacterVarying, Varchar};
         match expr {
             Expr::SimilarTo { .. } => {

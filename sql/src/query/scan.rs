@@ -131,7 +131,7 @@ impl ExecutionPlan for ScanExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    /// Takes what a top-k sort or a join learns while it runs, for pruning only.
+    /// Takes what a top-k sort learns while it runs, for pruning only.
     fn handle_child_pushdown_result(
         &self,
         phase: FilterPushdownPhase,

@@ -48,22 +48,21 @@ fn chrono_format(mut pattern: &str) -> Result<String> {
         let known = DATE_PATTERNS
             .iter()
             .find(|(known, _)| pattern.starts_with(known) && !pattern.starts_with("Month"));
-        let (written, used) = match (known, pattern[first.len_utf8()..].split_once('"')) {
-            (Some((known, equivalent)), _) => (equivalent.to_string(), known.len()),
-            (None, Some((quoted, _))) if first == '"' => {
-                (quoted.replace('%', "%%"), quoted.len() + 2)
-            }
-            _ if !first.is_alphanumeric() => {
-                (first.to_string().replace('%', "%%"), first.len_utf8())
-            }
-            _ => {
-                let known = DATE_PATTERNS.map(|(known, _)| known).join(", ");
-                return Err(Error::unsupported(
-                    format_args!("the pattern \"{pattern}\" in to_char()"),
-                    format!("It takes {known} and quoted text."),
-                ));
-            }
-        };
+        let (written, used) =
+            match (known, pattern.strip_prefix('"').and_then(|rest| rest.split_once('"'))) {
+                (Some((known, equivalent)), _) => (equivalent.to_string(), known.len()),
+                (None, Some((quoted, _))) => (quoted.replace('%', "%%"), quoted.len() + 2),
+                _ if !first.is_alphanumeric() => {
+                    (first.to_string().replace('%', "%%"), first.len_utf8())
+                }
+                _ => {
+                    let known = DATE_PATTERNS.map(|(known, _)| known).join(", ");
+                    return Err(Error::unsupported(
+                        format_args!("the pattern \"{pattern}\" in to_char()"),
+                        format!("It takes {known} and quoted text."),
+                    ));
+                }
+            };
         format += &written;
         pattern = &pattern[used..];
     }

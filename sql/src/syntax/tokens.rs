@@ -64,6 +64,8 @@ struct Chain {
     operators: usize,
     /// Those that a comma does not end.
     lasting: usize,
+    /// The most that `operators` has been within the current bracket.
+    deepest: usize,
 }
 
 impl Rewriter {
@@ -144,16 +146,18 @@ impl Rewriter {
             .at(span.start));
         }
         self.open.push((brace_name, self.chain));
-        self.chain.lasting = self.chain.operators;
+        (self.chain.lasting, self.chain.deepest) = (self.chain.operators, self.chain.operators);
         Ok(())
     }
 
     fn close(&mut self) {
-        self.chain = self.open.pop().map_or(self.chain, |(_, chain)| chain);
+        if let Some((_, outer)) = self.open.pop() {
+            self.chain = Chain { operators: self.chain.deepest, ..outer };
+        }
     }
 
     fn count(&mut self, token: &Token, span: Span) -> Result<()> {
-        use Keyword::{AND, AT, BETWEEN, EXCEPT, ILIKE, IN, INTERSECT, IS, JOIN, LIKE, OR, UNION};
+        use Keyword::{EXCEPT, INTERSECT, JOIN, NoKeyword, UNION, WHEN};
         match token {
             Token::SemiColon => self.chain = Chain::default(),
             Token::Comma => self.chain.operators = self.chain.lasting,
@@ -162,8 +166,9 @@ impl Rewriter {
                     self.chain.lasting += 1;
                     self.chain.operators = self.chain.lasting;
                 }
-                AND | OR | IS | IN | LIKE | ILIKE | BETWEEN | AT => self.chain.operators += 1,
-                _ => {}
+                WHEN => self.chain.operators = self.chain.lasting,
+                NoKeyword if !super::is_word(token, "contains") => {}
+                _ => self.chain.operators += 1,
             },
             Token::Number(..)
             | Token::SingleQuotedString(_)
@@ -172,6 +177,7 @@ impl Rewriter {
             | Token::RParen => {}
             _ => self.chain.operators += 1,
         }
+        self.chain.deepest = self.chain.deepest.max(self.chain.operators);
         if self.chain.operators > CHAINED_OPERATORS_MAX {
             let error = Error::new(
                 code::TOO_COMPLEX,

@@ -184,12 +184,18 @@ impl Value {
         if self.fits(column) {
             return Ok((comparison, Cow::Borrowed(self)));
         }
-        let Some((min, max)) = integer_limits(column).filter(|_| self.is_number()) else {
-            let exact =
-                if let ScalarType::Numeric { .. } = column { ScalarType::Decimal } else { column };
-            return Ok((comparison, self.coerce(ColumnType::Scalar(exact))?));
+        let (min, max, (floor, is_exact)) = match (self, column, integer_limits(column)) {
+            (_, _, Some((min, max))) if self.is_number() => (min, max, self.floor()),
+            (Self::Timestamp(micros), ScalarType::Date, _) => (
+                *DAYS.start(),
+                *DAYS.end(),
+                (micros.div_euclid(MICROS_PER_DAY).into(), micros % MICROS_PER_DAY == 0),
+            ),
+            (_, ScalarType::Numeric { .. }, _) => {
+                return Ok((comparison, self.coerce(ColumnType::Scalar(ScalarType::Decimal))?));
+            }
+            _ => return Ok((comparison, self.coerce(ColumnType::Scalar(column))?)),
         };
-        let (floor, is_exact) = self.floor();
         let (never, always) = ((Greater, max), (LessOrEqual, max));
         let (comparison, value) = match (
             comparison,
@@ -214,7 +220,14 @@ impl Value {
                 }
             }
         };
-        Ok((comparison, Cow::Owned(Self::Int(value))))
+        Ok((
+            comparison,
+            Cow::Owned(if column == ScalarType::Date {
+                Self::Date(value as i32)
+            } else {
+                Self::Int(value)
+            }),
+        ))
     }
 }
 

@@ -1,17 +1,16 @@
 //! `UPDATE` and `DELETE`: find the keys, then write to each.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use barrow_engine::{Base, Cause, ColumnType, Key, Level, Role, Table, Timestamp, Write};
-use sqlparser::ast::{self, Expr};
+use sqlparser::ast::Expr;
 
 use super::change::Change;
 use super::using::Using;
 use super::{RowWriter, Written};
 use crate::error::{Error, Result, code};
 use crate::execution::Execution;
-use crate::key_filter::{KeyFilter, column_named};
+use crate::key_filter::KeyFilter;
 use crate::query::Query;
 use crate::scope::Scope;
 use crate::syntax::{self, TableRef, Target};
@@ -48,7 +47,13 @@ pub(crate) struct Clauses<'a> {
 }
 
 impl Modify {
-    pub fn bind(clauses: &Clauses, scope: &Scope, binder: &mut Binder) -> Result<Self> {
+    /// If some expression `reads_row`, only rows that exist can be written.
+    pub fn bind(
+        clauses: &Clauses,
+        reads_row: bool,
+        scope: &Scope,
+        binder: &mut Binder,
+    ) -> Result<Self> {
         let table = scope.table(clauses.table)?;
         let (schema, name) = (&*table.schema, &table.name.table);
         let mut changes: Vec<Change> = Vec::new();
@@ -64,12 +69,12 @@ impl Modify {
         }
         let using = Using::bind(clauses.using, binder)?;
 
-        let names_column = |expr: &Expr| {
-            column_named(expr, schema, name).map_or(ControlFlow::Continue(()), ControlFlow::Break)
+        let computed_values = binder.computed.len();
+        let filter = if reads_row {
+            None
+        } else {
+            KeyFilter::bind(clauses.selection, schema, name, binder, true)?
         };
-        let depends_on_row = ast::visit_expressions(&binder.computed, names_column).is_break();
-        let filter =
-            KeyFilter::bind(clauses.selection, schema, name, binder)?.filter(|_| !depends_on_row);
         let is_static = |change: &Change| schema.columns[change.column].role == Role::Static;
         let reach = match filter {
             Some(filter) if filter.fixed_parts == schema.key.len() => Reach::Keys(filter),
@@ -89,15 +94,19 @@ impl Modify {
             }
             _ => Reach::Selected,
         };
+        if matches!(reach, Reach::Selected) {
+            binder.computed.truncate(computed_values);
+        }
         Ok(Self { is_delete: clauses.is_delete, changes, using, reach, query: None, table })
     }
 
     pub fn run(&self, execution: &Execution, commits: bool) -> Result<Written> {
-        let is_selected = matches!(self.reach, Reach::Selected);
-        let once = self.query.as_ref().filter(|_| !is_selected);
-        let computed =
-            once.map(|query| execution.single_row(query)).transpose()?.unwrap_or_default();
         let mut write = execution.engine().write(&self.table)?;
+        let once = self.query.as_ref().filter(|_| !matches!(self.reach, Reach::Selected));
+        let computed = once
+            .map(|query| execution.single_row(query, write.snapshot().seq))
+            .transpose()?
+            .unwrap_or_default();
         let inputs = Inputs {
             parameters: execution.parameters,
             computed: &computed,
@@ -153,7 +162,7 @@ impl Modify {
     /// A write that reads first must win over what it read, however far ahead that was stamped.
     fn default_timestamp(&self, write: &mut Write, key: &[u8]) -> Result<Timestamp> {
         let mut timestamp = write.base.timestamp;
-        let reads = matches!(self.reach, Reach::Selected)
+        let reads = self.query.as_ref().is_some_and(|query| query.reads(&self.table))
             || self.changes.iter().any(|change| change.reads(&self.table));
         if reads && write.snapshot().max_timestamp().next_write() > timestamp {
             for key in [key, self.table.schema.partition_of(key)] {
