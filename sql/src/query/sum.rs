@@ -66,6 +66,14 @@ fn narrow(total: i128) -> Result<i64> {
     i64::try_from(total).map_err(overflow)
 }
 
+fn exact_sum(values: &[i64]) -> i128 {
+    // The halves cannot overflow within a batch, and add up in vector registers.
+    let halves =
+        |(high, low): (i64, i64), value: &i64| (high + (value >> 32), low + (value & 0xffff_ffff));
+    let (high, low) = values.iter().fold((0, 0), halves);
+    (i128::from(high) << 32) + i128::from(low)
+}
+
 #[derive(Debug)]
 struct Total(Option<i128>);
 
@@ -74,14 +82,7 @@ impl Accumulator for Total {
         let values = values[0].as_primitive::<Int64Type>();
         let sum: i128 = match values.null_count() {
             nulls if nulls == values.len() => return Ok(()),
-            0 => {
-                // The halves cannot overflow within a batch, and add up in vector registers.
-                let halves = |(high, low): (i64, i64), value: &i64| {
-                    (high + (value >> 32), low + (value & 0xffff_ffff))
-                };
-                let (high, low) = values.values().iter().fold((0, 0), halves);
-                (i128::from(high) << 32) + i128::from(low)
-            }
+            0 => exact_sum(values.values()),
             _ => values.iter().flatten().map(i128::from).sum(),
         };
         *self.0.get_or_insert(0) += sum;
@@ -121,31 +122,31 @@ struct Totals {
 
 impl Totals {
     #[inline]
-    fn add(
+    fn add<'a>(
         &mut self,
-        values: impl Iterator<Item = Option<i128>>,
-        groups: &[usize],
+        terms: impl Iterator<Item = (Option<i128>, &'a usize)>,
         group_count: usize,
     ) {
         self.wrapped.resize(group_count, 0);
         self.has_value.resize(group_count, false);
-        for (value, &group) in values.zip(groups) {
+        let (wrapped, has_value) =
+            (&mut self.wrapped[..group_count], &mut self.has_value[..group_count]);
+        for (value, &group) in terms {
             let Some(value) = value else { continue };
-            self.has_value[group] = true;
-            match i64::try_from(value).ok().and_then(|value| self.wrapped[group].checked_add(value))
-            {
-                Some(total) => self.wrapped[group] = total,
-                None => self.add_with_laps(value, group),
+            has_value[group] = true;
+            match i64::try_from(value).ok().and_then(|value| wrapped[group].checked_add(value)) {
+                Some(total) => wrapped[group] = total,
+                None => Self::add_with_laps(wrapped, &mut self.laps, value, group),
             }
         }
     }
 
     #[cold]
-    fn add_with_laps(&mut self, value: i128, group: usize) {
-        let total = value + i128::from(self.wrapped[group]);
-        self.wrapped[group] = total as i64;
-        self.laps.resize(self.wrapped.len(), 0);
-        self.laps[group] += ((total - i128::from(total as i64)) >> 64) as i64;
+    fn add_with_laps(wrapped: &mut [i64], laps: &mut Vec<i64>, value: i128, group: usize) {
+        let total = value + i128::from(wrapped[group]);
+        wrapped[group] = total as i64;
+        laps.resize(wrapped.len(), 0);
+        laps[group] += ((total - i128::from(total as i64)) >> 64) as i64;
     }
 
     fn emit(&mut self, emit_to: EmitTo) -> impl Iterator<Item = Option<i128>> + use<> {
@@ -159,6 +160,13 @@ impl Totals {
             .zip(emit_to.take_needed(&mut self.has_value))
             .map(|(total, has_value)| has_value.then_some(total))
     }
+}
+
+/// Whether a sample finds neighbours mostly in one group, as when rows are grouped by their key.
+fn has_long_runs(groups: &[usize]) -> bool {
+    let samples = groups.chunks_exact(16).step_by(16);
+    let count = samples.len();
+    2 * samples.filter(|sample| sample.iter().all(|group| *group == sample[0])).count() > count
 }
 
 fn selected<'a>(
@@ -187,12 +195,18 @@ impl GroupsAccumulator for Totals {
     ) -> Result<()> {
         let values = values[0].as_primitive::<Int64Type>();
         match (values.null_count(), filter) {
+            (0, None) if has_long_runs(groups) => {
+                let mut rest: &[i64] = values.values();
+                let sums = groups
+                    .chunk_by(usize::eq)
+                    .map(|run| (rest.split_off(..run.len()).map(exact_sum), &run[0]));
+                self.add(sums, group_count);
+            }
             (0, None) => self.add(
-                values.values().iter().map(|value| Some(i128::from(*value))),
-                groups,
+                values.values().iter().map(|value| Some(i128::from(*value))).zip(groups),
                 group_count,
             ),
-            _ => self.add(selected(values, filter), groups, group_count),
+            _ => self.add(selected(values, filter).zip(groups), group_count),
         }
         Ok(())
     }
@@ -203,7 +217,7 @@ impl GroupsAccumulator for Totals {
         groups: &[usize],
         group_count: usize,
     ) -> Result<()> {
-        self.add(states[0].as_primitive::<Decimal128Type>().iter(), groups, group_count);
+        self.add(states[0].as_primitive::<Decimal128Type>().iter().zip(groups), group_count);
         Ok(())
     }
 
