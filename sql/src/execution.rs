@@ -9,6 +9,7 @@ use crate::direct::DirectRead;
 use crate::error::Result;
 use crate::meter::{Meter, MeteredScan};
 use crate::query::{Query, Running, surviving_panics};
+use crate::response::row_values;
 use crate::settings::Settings;
 use crate::value::Value;
 
@@ -47,11 +48,18 @@ impl Execution<'_> {
         physical.start(self.shared, query.schema.clone())
     }
 
-    pub fn single_row(&self, query: &Query, seq: SeqNo) -> Result<Vec<Value>> {
-        let (mut running, mut row) = (self.start(query, seq)?, Vec::new());
+    /// The one row of a write's query, if it has one. Only then is `seq` asked for.
+    #[inline]
+    pub fn computed_values(
+        &self,
+        query: Option<&Query>,
+        seq: impl FnOnce() -> SeqNo,
+    ) -> Result<Vec<Value>> {
+        let Some(query) = query else { return Ok(Vec::new()) };
+        let (mut running, mut row) = (self.start(query, seq())?, Vec::new());
         while let Some(batch) = running.next_batch()? {
             if batch.num_rows() > 0 {
-                row = batch.columns().iter().map(|column| Value::from_array(column, 0)).collect();
+                row = row_values(&batch, 0);
             }
         }
         Ok(row)

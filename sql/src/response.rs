@@ -134,12 +134,14 @@ impl Response {
         let mut rows = Vec::new();
         for batch in self {
             let batch = batch?;
-            let row =
-                |row| batch.columns().iter().map(|column| Value::from_array(column, row)).collect();
-            rows.extend((0..batch.num_rows()).map(row));
+            rows.extend((0..batch.num_rows()).map(|row| row_values(&batch, row)));
         }
         Ok(rows)
     }
+}
+
+pub(crate) fn row_values(batch: &RecordBatch, row: usize) -> Vec<Value> {
+    batch.columns().iter().map(|column| Value::from_array(column, row)).collect()
 }
 
 #[inline]

@@ -79,7 +79,7 @@ impl RowSource for FieldRow<'_> {
                 self.0.get(position, self.1),
                 Ok(Some("" | "NA" | "N/A" | "NULL" | "null" | "\\N"))
             );
-            let error = error.within(format_args!("column \"{}\"", column.name));
+            let error = write::in_column(error, column);
             if is_missing {
                 error.with_hint("If that stands for a missing value, say so with the NULL option.")
             } else {

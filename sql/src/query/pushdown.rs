@@ -9,7 +9,7 @@ use arrow::error::ArrowError;
 use barrow_engine::{Batch, Filter, Output, Role, ScalarType, Schema};
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use datafusion::physical_expr::PhysicalExpr;
 
@@ -99,9 +99,12 @@ impl Predicate {
         table: &Schema,
         state: &dyn Session,
     ) -> Result<Option<Self>> {
-        let Some(expr) = conjunction(conjuncts.iter().copied().cloned()) else { return Ok(None) };
+        if conjuncts.is_empty() {
+            return Ok(None);
+        }
+        let read: Vec<_> = conjuncts.iter().flat_map(|expr| expr.column_refs()).collect();
         let named = outputs.iter().map(|output| (*output, output_field(*output, table)));
-        let is_read = |name: &str| expr.column_refs().iter().any(|column| column.name == name);
+        let is_read = |name: &str| read.iter().any(|column| column.name == name);
         let (inputs, fields): (_, Vec<_>) =
             named.filter(|(_, field)| is_read(field.name())).unzip();
         let schema = Arc::new(ArrowSchema::new(fields));

@@ -65,19 +65,15 @@ impl Insert {
     pub fn run(&self, execution: &Execution, commits: bool) -> Result<Written> {
         let (engine, table, skip_nulls) =
             (execution.engine(), &self.layout.table, execution.settings.skip_nulls);
-        let compute = |query: &Query, seq| execution.single_row(query, seq);
+
         let parameters = execution.parameters;
         let rows = self.rows.len() as u64;
 
         if let [only] = self.rows.as_slice() {
             let mut write = engine.write(table)?;
             // Computed while the table is held, so that a value read from it is still current.
-            let computed = self
-                .computed
-                .as_ref()
-                .map(|query| compute(query, write.snapshot().seq))
-                .transpose()?
-                .unwrap_or_default();
+            let computed =
+                execution.computed_values(self.computed.as_ref(), || write.snapshot().seq)?;
             let inputs = Inputs { parameters, computed: &computed, now: write.base.written_at };
             let base = Base {
                 timestamp: self.using.timestamp(&inputs)?.unwrap_or(write.base.timestamp),
@@ -94,12 +90,7 @@ impl Insert {
             return Written::finish(write, rows, commits);
         }
 
-        let computed = self
-            .computed
-            .as_ref()
-            .map(|query| compute(query, execution.own_seq))
-            .transpose()?
-            .unwrap_or_default();
+        let computed = execution.computed_values(self.computed.as_ref(), || execution.own_seq)?;
         let (mut load, inputs) =
             (engine.load(table), Inputs { parameters, computed: &computed, now: engine.now() });
         let mut row = RowWriter::new(

@@ -55,6 +55,6 @@ pub(crate) fn finish_load(
     Ok(Written { commit, rows, notices: (repeats > 0).then(notice).into_iter().collect() })
 }
 
-fn in_column(error: Error, column: &Column) -> Error {
+pub(crate) fn in_column(error: Error, column: &Column) -> Error {
     error.within(format_args!("column \"{}\"", column.name))
 }

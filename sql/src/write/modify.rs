@@ -12,10 +12,10 @@ use crate::error::{Error, Result, code};
 use crate::execution::Execution;
 use crate::key_filter::KeyFilter;
 use crate::query::Query;
+use crate::response::row_values;
 use crate::scope::Scope;
 use crate::syntax::{self, TableRef, Target};
 use crate::term::{Binder, Inputs};
-use crate::value::Value;
 
 pub(crate) struct Modify {
     pub table: Arc<Table>,
@@ -103,10 +103,7 @@ impl Modify {
     pub fn run(&self, execution: &Execution, commits: bool) -> Result<Written> {
         let mut write = execution.engine().write(&self.table)?;
         let once = self.query.as_ref().filter(|_| !matches!(self.reach, Reach::Selected));
-        let computed = once
-            .map(|query| execution.single_row(query, write.snapshot().seq))
-            .transpose()?
-            .unwrap_or_default();
+        let computed = execution.computed_values(once, || write.snapshot().seq)?;
         let inputs = Inputs {
             parameters: execution.parameters,
             computed: &computed,
@@ -143,8 +140,7 @@ impl Modify {
         let mut batches = execution.start(query, write.snapshot().seq)?;
         while let Some(batch) = batches.next_batch()? {
             for index in 0..batch.num_rows() {
-                let values: Vec<Value> =
-                    batch.columns().iter().map(|column| Value::from_array(column, index)).collect();
+                let values = row_values(&batch, index);
                 let (key_values, computed) = values.split_at(schema.key.len());
                 let mut key = Key::new();
                 // The row of a partition that has only statics has no clustering values.

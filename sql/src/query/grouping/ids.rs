@@ -17,7 +17,6 @@ const UNSEEN: u32 = u32::MAX;
 
 #[derive(Default)]
 pub(super) struct GroupIds {
-    count: usize,
     null_id: Option<usize>,
     /// By id. The null group has a placeholder.
     integers: Vec<i64>,
@@ -40,7 +39,7 @@ impl GroupIds {
     }
 
     pub fn len(&self) -> usize {
-        self.count
+        self.integers.len() + self.texts.len()
     }
 
     /// How many groups took a hash table.
@@ -78,19 +77,19 @@ impl GroupIds {
                 ids,
             ),
         }
-        self.count = self.integers.len() + self.texts.len();
+
         Ok(())
     }
 
     fn null_group(&mut self, data_type: &DataType) -> usize {
+        let next_id = self.len();
         *self.null_id.get_or_insert_with(|| {
             if data_type.is_string() {
                 self.texts.push("".into())
             } else {
                 self.integers.push(0)
             }
-            self.count += 1;
-            self.count - 1
+            next_id
         })
     }
 
@@ -182,7 +181,7 @@ impl GroupIds {
                     .collect::<StringViewArray>(),
             ));
         }
-        let nulls = self.null_id.map(|_| (0..self.count).map(is_valid).collect::<NullBuffer>());
+        let nulls = self.null_id.map(|_| (0..self.len()).map(is_valid).collect::<NullBuffer>());
         Ok(cast(&Int64Array::new(self.integers.into(), nulls), data_type)?)
     }
 }
