@@ -1,0 +1,72 @@
+"""Every way in which Barrow's answer to a statement may differ from Cassandra's.
+
+The forms of values are in barrow_values.py, and dumps are in dumps.py.
+"""
+
+import json
+from typing import Any
+
+from . import canonical
+from .recording import TTL_UNIT, Role, Row, Step
+
+# Barrow accepts more than Cassandra does, but it must refuse these too.
+SHARED_REFUSALS = (
+    "List index",
+    "Attempted to set an element on a list which is null",
+    "Attempted to delete an element from a list which is null",
+    "null is not supported inside collections",
+)
+
+
+def must_refuse(step: Step) -> bool:
+    return step.refusal.startswith(SHARED_REFUSALS)
+
+
+def matching_columns(step: Step, names: list[str]) -> list[int] | None:
+    """Finds each of Cassandra's columns among Barrow's, or returns None if they do not match."""
+    # Computed columns have other names.
+    if step.roles:
+        return list(range(len(names))) if len(names) == len(step.names) else None
+    # `*` lists columns as declared, and a conditional write has all of its columns every time.
+    may_have_more = step.action == "write"
+    if set(step.names) <= set(names) and (may_have_more or len(names) == len(step.names)):
+        return [names.index(name) for name in step.names]
+    return None
+
+
+def comparable(step: Step, rows: list[Row], same_timestamps: bool) -> list[Row]:
+    """Removes from either system's rows whatever may differ."""
+    if step.roles:
+        rows = [
+            [blur(*pair, same_timestamps) for pair in zip(step.roles, row, strict=True)]
+            for row in rows
+        ]
+    match step.order:
+        case "any":
+            return sorted(rows, key=json.dumps)
+        case "within_partitions":
+            # Partitions come by value, not by token. The sort is stable.
+            return sorted(rows, key=lambda row: json.dumps(row[: step.partition_key_size]))
+    return rows
+
+
+def blur(role: Role, value: Any, same_timestamps: bool) -> Any:
+    if role in ("ttl", "writetime") and isinstance(value, list):
+        return [blur(role, element, same_timestamps) for element in value]
+    try:
+        match role:
+            case "ttl" if value is not None:
+                # Time has passed since the write, but never a tenth of the unit.
+                return round(value / TTL_UNIT * 5) * TTL_UNIT // 5
+            case "writetime" if isinstance(value, int) and not same_timestamps:
+                return "some time"
+            case "json" if value is not None:
+                return canonical.json_document(canonical.parse_json(value))
+            # An aggregate of no values is NULL, where Cassandra has 0.
+            case "sum":
+                return value or 0
+            case "average":
+                return f"{float(value or 0):.9g}"
+    except (TypeError, ValueError):
+        return f"not a {role}: {value}"
+    return value
