@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, BinaryViewArray, BooleanArray, Decimal128Array, Decimal256Array,
-    FixedSizeBinaryArray, ListArray, MapArray, NullBufferBuilder, PrimitiveArray, StringViewArray,
-    StructArray, make_view,
+    FixedSizeBinaryArray, IntervalMonthDayNanoArray, NullBufferBuilder, PrimitiveArray,
+    StringViewArray, make_view,
 };
-use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
-use arrow::datatypes::{self as arrow_types, ArrowPrimitiveType, DataType, i256};
+use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
+use arrow::datatypes::{self as arrow_types, ArrowPrimitiveType, i256};
 
 use crate::byte_list::ByteList;
-use crate::cell::Cell;
+
 use crate::codec::Decoded;
 use crate::error::{Malformed, Result};
-use crate::schema::{KeyPart, Schema};
-use crate::types::{self, ColumnType, DECIMAL_SCALE, Datum, ScalarType};
+
+use crate::scalar::{self, DECIMAL_SCALE, Datum, ScalarType};
 
 /// The values of one column, each at its natural width. Most types share these buffers with
 /// their Arrow array.
@@ -114,7 +114,7 @@ impl Values {
 
     fn decimals(&self, views: &BinaryViewArray, scale: u8) -> Decoded<Vec<i256>> {
         let scaled = |row| match self.get(row) {
-            Some(datum) => types::scaled_decimal(datum.bytes(), scale),
+            Some(datum) => scalar::scaled_decimal(datum.bytes(), scale),
             None => Ok(i256::ZERO),
         };
         (0..views.len()).map(scaled).collect()
@@ -122,7 +122,7 @@ impl Values {
 
     pub fn to_array(&self, scalar_type: ScalarType) -> Result<ArrayRef> {
         let nulls = self.nulls.clone();
-        Ok(match (scalar_type, &self.data) {
+        Ok(match (scalar_type.representation(), &self.data) {
             (ScalarType::Boolean, Data::I8(words)) => {
                 Arc::new(BooleanArray::new(words.iter().map(|word| *word != 0).collect(), nulls))
             }
@@ -138,7 +138,7 @@ impl Values {
             }
             (ScalarType::Timestamp, _) => {
                 let array = self.primitive::<arrow_types::TimestampMicrosecondType>();
-                Arc::new(array.with_timezone(types::TIME_ZONE))
+                Arc::new(array.with_timezone(scalar::TIME_ZONE))
             }
             (ScalarType::Blob, Data::Bytes(views, _)) => {
                 let (views, buffers, _) = views.clone().into_parts();
@@ -153,6 +153,27 @@ impl Values {
             (ScalarType::Uuid, Data::Bytes(views, _)) => {
                 let uuids = (0..views.len()).map(|row| self.get(row).map(Datum::bytes));
                 Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(uuids, 16)?)
+            }
+            (ScalarType::Inet, Data::Bytes(views, _)) => {
+                let padded = |row| {
+                    let (address, mut padded) =
+                        (self.get(row)?.bytes(), [0; scalar::INET_ARROW_BYTES as usize]);
+                    padded.get_mut(..address.len())?.copy_from_slice(address);
+                    padded[16] = address.len() as u8;
+                    Some(padded)
+                };
+                Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(
+                    (0..views.len()).map(padded),
+                    scalar::INET_ARROW_BYTES,
+                )?)
+            }
+            (ScalarType::Duration, Data::Bytes(views, _)) => {
+                let decode = |row| {
+                    self.get(row).map(|datum| scalar::decode_duration(datum.bytes())).transpose()
+                };
+                Arc::new(
+                    (0..views.len()).map(decode).collect::<Decoded<IntervalMonthDayNanoArray>>()?,
+                )
             }
             (ScalarType::Decimal, Data::Bytes(views, _)) => {
                 let array =
@@ -188,10 +209,6 @@ impl ValueBuffer {
         }
     }
 
-    pub fn len(&self) -> usize {
-        self.present.len()
-    }
-
     #[inline(always)]
     pub fn push(&mut self, value: Option<Datum>) {
         self.present.append(value.is_some());
@@ -206,7 +223,7 @@ impl ValueBuffer {
         }
     }
 
-    fn finish(mut self, scalar_type: ScalarType) -> Result<ArrayRef> {
+    pub fn finish(mut self, scalar_type: ScalarType) -> Result<ArrayRef> {
         let data = match self.word_bytes {
             Some(width) => Data::from_words(self.words, width),
             None => {
@@ -215,109 +232,5 @@ impl ValueBuffer {
             }
         };
         Values { data, nulls: self.present.finish() }.to_array(scalar_type)
-    }
-}
-
-/// Builds the Arrow array of one column.
-pub(crate) struct ArrayBuilder {
-    column_type: ColumnType,
-    values: ValueBuffer,
-    collection: Option<Box<Elements>>,
-    scratch: Vec<u8>,
-}
-
-struct Elements {
-    counts: Vec<usize>,
-    map_keys: ValueBuffer,
-}
-
-impl ArrayBuilder {
-    pub fn new(column_type: ColumnType) -> Self {
-        let collection = column_type.is_collection().then(|| {
-            let key_type =
-                if let ColumnType::Map(key, _) = column_type { key.word_bytes() } else { None };
-            Box::new(Elements { counts: Vec::new(), map_keys: ValueBuffer::new(key_type) })
-        });
-        let values = ValueBuffer::new(column_type.cell_type().word_bytes());
-        Self { column_type, values, collection, scratch: Vec::new() }
-    }
-
-    #[inline]
-    pub fn push_value(&mut self, value: Option<Datum>) {
-        self.values.push(value);
-    }
-
-    /// Appends part number `position` of `key`, or a null if the key is shorter.
-    #[inline]
-    pub fn push_key_part(&mut self, schema: &Schema, key: &[u8], position: usize) -> Decoded<()> {
-        let mut rest = schema.skip_parts(key, position);
-        self.values.push(schema.key[position].decode(&mut rest, &mut self.scratch)?);
-        Ok(())
-    }
-
-    /// Appends the value made of one column's live cells.
-    #[inline]
-    pub fn push_cells<'a>(&mut self, mut cells: impl Iterator<Item = &'a Cell<'a>>) -> Decoded<()> {
-        let Some(elements) = &mut self.collection else {
-            self.values.push(cells.next().map(|cell| cell.value));
-            return Ok(());
-        };
-        let before = self.values.len();
-        for &Cell { mut path, value, .. } in cells {
-            let mut from_path = |scalar_type, into: &mut ValueBuffer| {
-                let element =
-                    KeyPart::for_path(scalar_type).decode(&mut path, &mut self.scratch)?;
-                element.map(|element| into.push(Some(element))).ok_or(Malformed)
-            };
-            match self.column_type {
-                ColumnType::Set(element) => from_path(element, &mut self.values)?,
-                ColumnType::Map(key, _) => {
-                    from_path(key, &mut elements.map_keys)?;
-                    self.values.push(Some(value));
-                }
-                _ => self.values.push(Some(value)),
-            }
-        }
-        elements.counts.push(self.values.len() - before);
-        Ok(())
-    }
-
-    pub fn finish(self) -> Result<ArrayRef> {
-        let values = self.values.finish(self.column_type.cell_type())?;
-        let Some(elements) = self.collection else { return Ok(values) };
-        // As in Cassandra, a collection without elements is null.
-        let nulls = Some(elements.counts.iter().map(|count| *count > 0).collect());
-        let offsets = OffsetBuffer::from_lengths(elements.counts);
-        let field = self.column_type.element_field();
-        Ok(match (self.column_type, field.data_type()) {
-            (ColumnType::Map(key, _), DataType::Struct(fields)) => {
-                let columns = vec![elements.map_keys.finish(key)?, values];
-                let entries = StructArray::try_new(fields.clone(), columns, None)?;
-                Arc::new(MapArray::try_new(field, offsets, entries, nulls, false)?)
-            }
-            _ => Arc::new(ListArray::try_new(field, offsets, values, nulls)?),
-        })
-    }
-}
-
-impl Schema {
-    /// One array for each key column, holding that part of each key, or null where it has none.
-    pub fn decode_keys<'k>(
-        &self,
-        keys: impl Iterator<Item = &'k [u8]> + Clone,
-    ) -> Result<Vec<ArrayRef>> {
-        (0..self.key.len()).map(|position| self.decode_key_part(keys.clone(), position)).collect()
-    }
-
-    pub(crate) fn decode_key_part<'k>(
-        &self,
-        keys: impl Iterator<Item = &'k [u8]>,
-        position: usize,
-    ) -> Result<ArrayRef> {
-        let mut builder = ArrayBuilder::new(ColumnType::Scalar(self.key[position].scalar_type));
-        for key in keys {
-            builder.push_key_part(self, key, position)?;
-        }
-        builder.finish()
     }
 }

@@ -161,17 +161,8 @@ impl Core {
         self.maintenance.notify();
         self.blocking(|| {
             let mut state = self.maintenance.state.lock();
-            let is_listed = || {
-                self.catalog
-                    .load()
-                    .tables
-                    .get(&table.name)
-                    .is_some_and(|listed| listed.id == table.id)
-            };
             while self.is_behind(table) {
-                if !is_listed() {
-                    return Err(table.not_found());
-                }
+                table.check_current()?;
                 self.maintenance.check_running()?;
                 if let Some(failure) = state.failures.iter().flatten().next() {
                     return Err(Error::Backlogged(failure.clone()));

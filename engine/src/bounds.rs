@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
-use crate::key::sortable_word;
-use crate::types::{Datum, ScalarType};
+use crate::key_part::sortable_word;
+use crate::scalar::{Datum, ScalarType};
 
 /// What is known of a fixed-width column in some rows. Words are as [`Bounds::word_of`] gives them.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

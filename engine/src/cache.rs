@@ -3,23 +3,32 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use quick_cache::sync::DefaultLifecycle;
 use quick_cache::{OptionsBuilder, Weighter};
 
-use crate::directory::FileId;
-use crate::schema::TableId;
-
 const TYPICAL_ENTRY_BYTES: u64 = 16 << 10;
 const SHARDS: usize = 8;
 
+/// One opening of a segment or table. What was decoded under one schema is of no use under another.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Owner(u64);
+
+impl Owner {
+    pub fn new() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum CacheKey {
-    Block(FileId, usize),
+    Block(Owner, usize),
     /// By level and then position.
-    Spans(FileId, u8, usize),
+    Spans(Owner, u8, usize),
     /// By a hash of where the window starts; whoever finds one checks that it fits.
-    Window(TableId, u64),
+    Window(Owner, u64),
 }
 
 type Entry = (Arc<dyn Any + Send + Sync>, usize);

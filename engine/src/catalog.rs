@@ -1,34 +1,107 @@
-//! Keyspaces and tables, and every change that goes through the manifest.
+//! What is defined, and every change that goes through the manifest.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use serde::{Deserialize, Serialize};
+
+use crate::cache::Cache;
+use crate::changes::NewSegment;
 use crate::chunk_file::UnlistedFile;
-use crate::directory::{FileId, FileKind};
+use crate::directory::{Directory, FileId, FileKind};
 use crate::engine::{Core, Engine};
-use crate::error::{Error, Object, Result};
+use crate::error::{Error, Result};
 use crate::history::HistoryEntry;
 use crate::manifest::{Manifest, TableEntry};
-use crate::schema::{Schema, TableId, TableName, TableOptions};
+use crate::memtable::Memtable;
+use crate::schema::{TableId, TableName, TableOptions};
 use crate::segment::{Segment, SegmentEntry};
-use crate::table::{Files, Table};
+use crate::table::{Contents, Files, Table};
 use crate::time::SeqNo;
+use crate::types::UserType;
 
 pub const DEFAULT_KEYSPACE: &str = "public";
 
-/// The keyspaces and tables at one moment.
+/// All definitions at one moment.
 #[derive(Clone, Default)]
 pub struct Catalog {
     pub keyspaces: BTreeSet<String>,
+    pub types: BTreeMap<TableName, Arc<UserType>>,
+    pub roles: BTreeMap<String, Account>,
+    /// Views too. Only a [`crate::Definer`]'s own methods may change these.
     pub tables: BTreeMap<TableName, Arc<Table>>,
+    /// By their base.
+    views: BTreeMap<TableId, Vec<Arc<Table>>>,
     pub(crate) next_table_id: u64,
+}
+
+/// What a role may do, and how it proves who it is.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Account {
+    pub access: Access,
+    /// A salted hash, in PostgreSQL's form for SCRAM-SHA-256.
+    pub verifier: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Access {
+    ReadOnly,
+    ReadWrite,
+    Admin,
+}
+
+impl Catalog {
+    pub fn views_of(&self, table: &Table) -> &[Arc<Table>] {
+        self.views.get(&table.id).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn lists(&self, table: &Arc<Table>) -> bool {
+        self.tables.get(&table.name).is_some_and(|listed| Arc::ptr_eq(listed, table))
+    }
+
+    /// Each takes the place of any table of its name.
+    pub(crate) fn open_tables(
+        &mut self,
+        mut entries: Vec<TableEntry>,
+        directory: &Directory,
+        cache: &Arc<Cache>,
+        block_rows: usize,
+    ) -> Result<()> {
+        entries.sort_by_key(|entry| entry.view.is_some());
+        for entry in entries {
+            let open =
+                |segment: &SegmentEntry| Segment::open(directory, *segment, &entry.schema, cache);
+            let segments = entry.segments.iter().map(open).collect::<Result<_>>()?;
+            let base = entry
+                .view
+                .as_ref()
+                .and_then(|view| self.tables.values().find(|table| table.id == view.base));
+            let table = Table::new(entry, segments, base.cloned(), cache, block_rows);
+            self.tables.insert(table.name.clone(), Arc::new(table));
+        }
+
+        Ok(())
+    }
+
+    /// Those that are new here, and so locked by nobody, learn whether they have views.
+    pub(crate) fn index_views(&mut self, earlier: &Self) {
+        self.views.clear();
+        for table in self.tables.values() {
+            if let Some(view) = &table.view {
+                self.views.entry(view.base).or_default().push(table.clone());
+            }
+        }
+        for table in self.tables.values().filter(|table| !earlier.lists(table)) {
+            table.writer.lock().has_views = self.views.contains_key(&table.id);
+        }
+    }
 }
 
 /// One atomic change to a table's files.
 #[derive(Default)]
 pub(crate) struct FileChange {
-    pub segment: Option<(SegmentEntry, UnlistedFile)>,
+    pub segments: Vec<NewSegment>,
     pub history: Option<(HistoryEntry, UnlistedFile)>,
     /// Segments and history files.
     pub removed: Vec<FileId>,
@@ -59,6 +132,8 @@ impl Core {
             next_file_id: self.directory.next_file_id.load(Ordering::Relaxed),
             next_table_id: catalog.next_table_id,
             keyspaces: catalog.keyspaces.clone(),
+            types: catalog.types.values().cloned().collect(),
+            roles: catalog.roles.clone(),
             tables,
         }
     }
@@ -73,7 +148,7 @@ impl Core {
         Ok(())
     }
 
-    fn discard_files(&self, files: &Files, is_removed: impl Fn(FileId) -> bool) {
+    pub(crate) fn discard_files(&self, files: &Files, is_removed: impl Fn(FileId) -> bool) {
         let segments = files.segments.iter().map(|segment| (FileKind::Segment, segment.entry.id));
         for (kind, id) in
             segments.chain(files.history.iter().map(|history| (FileKind::History, history.id)))
@@ -84,90 +159,109 @@ impl Core {
         }
     }
 
-    pub(crate) fn change_files(&self, table: &Arc<Table>, change: FileChange) -> Result<()> {
-        let FileChange { segment, history, removed, flushed, visible_from, changes_reads } = change;
-        let ((segment, segment_file), (history, history_file)) = (segment.unzip(), history.unzip());
-        let segment = segment
-            .map(|entry| Segment::open(&self.directory, entry, &table.schema, &self.cache))
-            .transpose()?;
-
+    pub(crate) fn change_files(&self, mut changes: Vec<(&Arc<Table>, FileChange)>) -> Result<()> {
+        changes.sort_by_key(|(table, _)| table.lock_rank());
         let _one_at_a_time = self.manifest_lock.lock();
         let catalog = self.catalog.load_full();
-        if catalog.tables.get(&table.name).is_none_or(|current| current.id != table.id) {
-            return Err(table.not_found());
-        }
-        let old = table.files();
-        let mut segments = old.segments.to_vec();
-        let position = segments.iter().position(|segment| removed.contains(&segment.entry.id));
-        segments.retain(|segment| !removed.contains(&segment.entry.id));
-        segments.splice(position.unwrap_or(0)..position.unwrap_or(0), segment);
-        let files = Arc::new(Files {
-            id: old.id + 1,
-            epoch: old.epoch + u64::from(changes_reads),
-            segments: segments.into(),
-            history: old
-                .history
-                .iter()
-                .copied()
-                .filter(|entry| !removed.contains(&entry.id))
-                .chain(history)
-                .collect(),
-            flushed: flushed.unwrap_or(old.flushed),
-            visible_from: old.visible_from.max(visible_from),
-        });
-        let install = |contents: &mut crate::table::Contents| {
-            contents.files = files.clone();
-            contents.frozen.take_if(|_| flushed.is_some())
-        };
-
-        let manifest = self.manifest(&catalog, |other| {
-            let mut contents = other.contents.read().clone();
-            if other.id == table.id {
-                install(&mut contents);
+        let (mut switches, mut new_files) = (Vec::new(), Vec::new());
+        for (table, change) in changes {
+            if !catalog.lists(table) {
+                return Err(table.not_found());
             }
-            (other.manifest_entry(&contents.files), contents.first_unflushed())
-        });
-        self.switch_manifest(&manifest, segment_file.into_iter().chain(history_file).collect())?;
-
-        let mut hints = table.hints.lock();
-        if changes_reads {
-            hints.start_epoch(files.epoch);
+            switches.push(Switch::new(table, change, &mut new_files));
         }
-        let frozen = install(&mut table.contents.write());
-        drop(hints);
+        let manifest = self.manifest(&catalog, |table| {
+            let mut contents = table.contents.read().clone();
+            if let Some(switch) = switches.iter().find(|switch| switch.table.id == table.id) {
+                switch.install(&mut contents);
+            }
+            (table.manifest_entry(&contents.files), contents.first_unflushed())
+        });
+        self.switch_manifest(&manifest, new_files)?;
+
+        let mut hints: Vec<_> = switches.iter().map(|switch| switch.table.hints.lock()).collect();
+        let mut contents: Vec<_> =
+            switches.iter().map(|switch| switch.table.contents.write()).collect();
+        let mut frozen = Vec::new();
+        for ((switch, hints), contents) in switches.iter().zip(&mut hints).zip(&mut contents) {
+            if switch.new.epoch != switch.old.epoch {
+                hints.start_epoch(switch.new.epoch);
+            }
+            frozen.extend(switch.install(contents));
+        }
+        drop((contents, hints));
         // Only now: until the switch, a crash would have needed them. Open readers keep reading.
-        self.discard_files(&old, |id| removed.contains(&id));
-        self.note_files_changed(frozen.map_or(0, |memtable| memtable.bytes()));
+        for Switch { old, removed, .. } in &switches {
+            self.discard_files(old, |id| removed.contains(&id));
+        }
+        self.note_files_changed(frozen.iter().map(|memtable| memtable.bytes()).sum());
         Ok(())
+    }
+
+    pub(crate) fn open_tables(
+        &self,
+        catalog: &mut Catalog,
+        entries: Vec<TableEntry>,
+    ) -> Result<()> {
+        catalog.open_tables(entries, &self.directory, &self.cache, self.options.block_rows)
     }
 
     pub(crate) fn change_catalog(
         &self,
+        new_files: Vec<UnlistedFile>,
         change: impl FnOnce(&mut Catalog) -> Result<()>,
     ) -> Result<()> {
         let _one_at_a_time = self.manifest_lock.lock();
-        let mut catalog = Catalog::clone(&self.catalog.load());
+        let earlier = self.catalog.load_full();
+        let mut catalog = Catalog::clone(&earlier);
         change(&mut catalog)?;
-        self.switch_manifest(&self.manifest(&catalog, current_entry), Vec::new())?;
+        catalog.index_views(&earlier);
+        self.switch_manifest(&self.manifest(&catalog, current_entry), new_files)?;
         self.catalog.store(Arc::new(catalog));
         self.catalog_version.fetch_add(1, Ordering::Release);
         Ok(())
     }
+}
 
-    /// Drops the tables that `change` takes out of the catalog.
-    fn drop_tables(
-        &self,
-        change: impl FnOnce(&mut Catalog) -> Result<Vec<Arc<Table>>>,
-    ) -> Result<()> {
-        let mut dropped = Vec::new();
-        self.change_catalog(|catalog| change(catalog).map(|tables| dropped = tables))?;
-        for table in dropped {
-            table.writer.lock().is_dropped = true;
-            let contents = table.contents.read().clone();
-            self.discard_files(&contents.files, |_| true);
-            self.note_files_changed(contents.memtables().map(|memtable| memtable.bytes()).sum());
-        }
-        Ok(())
+/// A table's files before and after a change.
+struct Switch<'a> {
+    table: &'a Table,
+    old: Arc<Files>,
+    new: Arc<Files>,
+    removed: Vec<FileId>,
+    is_flush: bool,
+}
+
+impl<'a> Switch<'a> {
+    fn new(table: &'a Table, change: FileChange, new_files: &mut Vec<UnlistedFile>) -> Self {
+        let FileChange { segments, history, removed, flushed, visible_from, changes_reads } =
+            change;
+        let (added, files): (Vec<_>, Vec<_>) =
+            segments.into_iter().map(|new| (new.segment, new.file)).unzip();
+        let (history, history_file) = history.unzip();
+        new_files.extend(files.into_iter().chain(history_file));
+
+        let old = table.files();
+        let mut segments = old.segments.to_vec();
+        let position = segments.iter().position(|segment| removed.contains(&segment.entry.id));
+        segments.retain(|segment| !removed.contains(&segment.entry.id));
+        segments.splice(position.unwrap_or(0)..position.unwrap_or(0), added);
+        let kept_history = old.history.iter().copied().filter(|entry| !removed.contains(&entry.id));
+        let new = Arc::new(Files {
+            id: old.id + 1,
+            epoch: old.epoch + u64::from(changes_reads),
+            segments: segments.into(),
+            history: kept_history.chain(history).collect(),
+            flushed: flushed.unwrap_or(old.flushed),
+            visible_from: old.visible_from.max(visible_from),
+        });
+        Self { table, old, new, removed, is_flush: flushed.is_some() }
+    }
+
+    /// Returns the memtable that the new files replace.
+    fn install(&self, contents: &mut Contents) -> Option<Arc<Memtable>> {
+        contents.files = self.new.clone();
+        contents.frozen.take_if(|_| self.is_flush)
     }
 }
 
@@ -181,76 +275,21 @@ impl Engine {
         self.core.catalog.load_full()
     }
 
-    /// Changes whenever a keyspace or table may have come or gone.
+    /// Changes with every definition.
     pub fn catalog_version(&self) -> u64 {
         self.core.catalog_version.load(Ordering::Acquire)
-    }
-
-    pub fn create_keyspace(&self, name: &str) -> Result<()> {
-        self.core.change_catalog(|catalog| match catalog.keyspaces.insert(name.into()) {
-            true => Ok(()),
-            false => Err(Error::AlreadyExists(Object::Keyspace(name.into()))),
-        })
-    }
-
-    /// Drops its tables too.
-    pub fn drop_keyspace(&self, name: &str) -> Result<()> {
-        self.core.drop_tables(|catalog| {
-            if !catalog.keyspaces.remove(name) {
-                return Err(Error::NotFound(Object::Keyspace(name.into())));
-            }
-            Ok(catalog
-                .tables
-                .extract_if(.., |table, _| table.keyspace == name)
-                .map(|(_, table)| table)
-                .collect())
-        })
-    }
-
-    pub fn create_table(
-        &self,
-        name: TableName,
-        schema: Schema,
-        options: TableOptions,
-    ) -> Result<()> {
-        self.core.change_catalog(|catalog| {
-            if !catalog.keyspaces.contains(&name.keyspace) {
-                return Err(Error::NotFound(Object::Keyspace(name.keyspace)));
-            }
-            if catalog.tables.contains_key(&name) {
-                return Err(Error::AlreadyExists(Object::Table(name.to_string())));
-            }
-            let entry = TableEntry {
-                id: TableId(catalog.next_table_id),
-                name: name.clone(),
-                schema: schema.into(),
-                options: options.into(),
-                flushed: SeqNo::default(),
-                segments: Vec::new(),
-                history: Vec::new(),
-            };
-            catalog.next_table_id += 1;
-            let table =
-                Table::new(entry, Vec::new(), &self.core.cache, self.core.options.block_rows);
-            catalog.tables.insert(name, Arc::new(table));
-            Ok(())
-        })
-    }
-
-    pub fn drop_table(&self, name: &TableName) -> Result<()> {
-        self.core.drop_tables(|catalog| {
-            let table = catalog.tables.remove(name);
-            Ok(vec![table.ok_or_else(|| Error::NotFound(Object::Table(name.to_string())))?])
-        })
     }
 
     /// Nothing changes if `change` fails.
     pub fn alter_options<T, E: From<Error>>(
         &self,
-        table: &Table,
+        table: &Arc<Table>,
         change: impl FnOnce(&mut TableOptions) -> Result<T, E>,
     ) -> Result<T, E> {
         let _one_at_a_time = self.core.manifest_lock.lock();
+        if !self.catalog().lists(table) {
+            return Err(table.not_found().into());
+        }
         let mut options = table.options.load_full();
         let changed = change(Arc::make_mut(&mut options))?;
         let mut manifest = self.core.manifest(&self.core.catalog.load(), current_entry);

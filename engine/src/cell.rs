@@ -7,9 +7,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use crate::scalar::{Datum, ScalarType};
 use crate::schema::{ColumnId, Schema};
 use crate::time::{ServerTime, Timestamp};
-use crate::types::{Datum, ScalarType};
 
 pub type Cells<'a> = SmallVec<[Cell<'a>; 12]>;
 
@@ -41,7 +41,7 @@ impl Life {
 
     /// When the cell became, or will become, a tombstone. Grace runs from then.
     #[inline]
-    pub(crate) fn ends_at(self) -> ServerTime {
+    pub fn ends_at(self) -> ServerTime {
         match self {
             Self::Permanent => ServerTime::NEVER,
             Self::Expiring { expires_at: at, .. } | Self::Deleted { at, .. } => at,
@@ -49,7 +49,7 @@ impl Life {
     }
 
     /// The server time of the write, where it is recorded.
-    pub(crate) fn written_at(self) -> Option<ServerTime> {
+    pub fn written_at(self) -> Option<ServerTime> {
         match self {
             Self::Permanent => None,
             Self::Expiring { ttl_seconds, expires_at } => {
@@ -68,7 +68,7 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub(crate) const ALL: [Self; 3] = [Self::Overwrite, Self::Null, Self::Delete];
+    pub const ALL: [Self; 3] = [Self::Overwrite, Self::Null, Self::Delete];
 
     /// Whether ordinary data brings such tombstones along, with nobody asking for a delete.
     pub(crate) fn is_incidental(self) -> bool {
@@ -103,7 +103,7 @@ impl Kind {
         match schema.column(column) {
             None if schema.has_clustering() => Self::Row,
             None => Self::Partition,
-            Some(column) if column.column_type.is_collection() && !has_path => Self::Collection,
+            Some(column) if column.is_multi_cell && !has_path => Self::Collection,
             Some(_) => Self::Cell,
         }
     }
@@ -130,7 +130,7 @@ impl<'a> Cell<'a> {
     }
 
     #[inline]
-    pub(crate) fn deletion(&self) -> Option<Deletion> {
+    pub fn deletion(&self) -> Option<Deletion> {
         match self.life {
             Life::Deleted { cause, at } => Some(Deletion { timestamp: self.timestamp, at, cause }),
             _ => None,
@@ -164,7 +164,7 @@ impl<'a> Cell<'a> {
             (Datum::Word(left), Datum::Word(right)) => {
                 // Cassandra's bytes are two's complement, except that dates are offset.
                 let column = schema.column(self.column);
-                match column.map(|column| column.column_type.cell_type()) {
+                match column.and_then(|column| column.column_type.cell_type(self.path).scalar()) {
                     Some(ScalarType::Date) => left.cmp(&right),
                     _ => left.cast_unsigned().cmp(&right.cast_unsigned()),
                 }
@@ -188,4 +188,9 @@ pub fn cells_of<'r, 'a>(row: &'r [Cell<'a>], column: ColumnId) -> &'r [Cell<'a>]
 #[inline]
 pub fn is_live(row: &[Cell], now: ServerTime) -> bool {
     row.iter().any(|cell| cell.is_live(now))
+}
+
+/// The cell with which a row will end, unless it has only tombstones.
+pub(crate) fn longest_lived<'r, 'a>(row: &'r [Cell<'a>]) -> Option<&'r Cell<'a>> {
+    row.iter().filter(|cell| !cell.is_deleted()).max_by_key(|cell| cell.life.ends_at())
 }

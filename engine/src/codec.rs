@@ -2,7 +2,7 @@
 
 use crate::error::Malformed;
 
-pub(crate) type Decoded<T> = Result<T, Malformed>;
+pub type Decoded<T> = Result<T, Malformed>;
 
 pub(crate) trait Encode {
     fn put_varint(&mut self, value: u64);

@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use crate::background::{self, Maintenance};
 use crate::cache::Cache;
 use crate::catalog::Catalog;
+use crate::claims::{Claims, TransactionId};
 use crate::directory::Directory;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::load::Load;
 use crate::log::Log;
 use crate::options::{Budget, Options};
@@ -20,6 +21,7 @@ use crate::scan::Scan;
 use crate::snapshot::Snapshot;
 use crate::table::Table;
 use crate::time::{SeqNo, ServerTime, Timestamp};
+use crate::transaction::Transaction;
 use crate::write::Write;
 
 /// An open data directory. Dropping it syncs the log, stops its threads and releases the lock.
@@ -37,7 +39,11 @@ pub(crate) struct Core {
     pub log: Log,
     pub catalog: ArcSwap<Catalog>,
     pub catalog_version: AtomicU64,
+    /// Taken before any table's locks.
+    pub defining: Mutex<()>,
     pub manifest_lock: Mutex<()>,
+    pub claims: Claims,
+    pub transactions: AtomicU64,
     pub last_timestamp: AtomicI64,
     pub maintenance: Maintenance,
     /// How many sorters share [`Budget::sort_bytes`].
@@ -51,7 +57,7 @@ impl Engine {
     pub fn open(path: &Path, options: Options) -> Result<Self> {
         let core = recovery::open(path, options)?;
         let mut engine = Self { core: Arc::new(core), threads: Vec::new() };
-        if engine.core.options.background {
+        if engine.core.options.background && !engine.core.options.read_only {
             background::start(&engine.core, &mut engine.threads)?;
         }
         Ok(engine)
@@ -63,7 +69,7 @@ impl Engine {
 
     /// A fresh default timestamp, above all given out before.
     pub fn next_timestamp(&self) -> Timestamp {
-        self.core.next_base().timestamp
+        self.core.next_base(1).timestamp
     }
 
     /// Shows every durable commit, and those through `own` in any case.
@@ -71,12 +77,13 @@ impl Engine {
         self.core.snapshot_at(table, own, self.now())
     }
 
-    /// The same for several tables at one moment.
-    pub fn snapshots(&self, tables: &[Arc<Table>], own: SeqNo) -> Vec<Snapshot> {
+    /// The same for several tables at one moment. Fails if one has been altered or dropped, since
+    /// that one would lack the latest commits.
+    pub fn snapshots(&self, tables: &[Arc<Table>], own: SeqNo) -> Result<Vec<Snapshot>> {
         let now = self.now();
-        self.core.capture(own, |seq, visible| {
-            tables.iter().map(|table| Snapshot::capture(table, seq, visible, now)).collect()
-        })
+        let snapshots =
+            self.core.capture(own, |seq, visible| Snapshot::capture_all(tables, seq, visible, now));
+        tables.iter().try_for_each(|table| table.check_current()).map(|()| snapshots)
     }
 
     /// Runs work that may take long, through [`Options::run_blocking`].
@@ -84,8 +91,27 @@ impl Engine {
         self.core.blocking(work)
     }
 
-    pub fn write<'a>(&'a self, table: &'a Arc<Table>) -> Result<Write<'a>> {
-        Write::begin(&self.core, table)
+    #[inline]
+    pub fn write<'a>(
+        &'a self,
+        tables: impl IntoIterator<Item = &'a Arc<Table>>,
+        transaction: Option<&'a Transaction>,
+    ) -> Result<Write<'a>> {
+        Write::begin(&self.core, tables, transaction, 1)
+    }
+
+    pub fn begin(&self) -> Transaction {
+        Transaction::new(self.core.clone())
+    }
+
+    /// Returns once the transaction `other` has ended, or `go_on` has failed.
+    pub fn wait_for<E: From<Error>>(
+        &self,
+        other: TransactionId,
+        own: Option<&Transaction>,
+        go_on: &dyn Fn() -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.blocking(|| self.core.claims.wait_for(other, own.map(|own| own.id), go_on))
     }
 
     pub fn load(&self, table: &Arc<Table>) -> Load {
@@ -116,10 +142,13 @@ impl Core {
         Timestamp(self.last_timestamp.load(Ordering::Relaxed))
     }
 
-    pub fn next_base(&self) -> Base {
+    /// The first of so many default timestamps.
+    #[inline]
+    pub fn next_base(&self, count: u64) -> Base {
         let written_at = self.options.clock.now();
         let next = |last: i64| Timestamp(last).next_write().0.max(written_at.0);
-        let last = self.last_timestamp.update(Ordering::Relaxed, Ordering::Relaxed, next);
+        let reserve = |last| next(last) + 2 * (count as i64 - 1);
+        let last = self.last_timestamp.update(Ordering::Relaxed, Ordering::Relaxed, reserve);
         Base { timestamp: Timestamp(next(last)), written_at }
     }
 
@@ -156,6 +185,9 @@ impl Core {
 
 impl Drop for Engine {
     fn drop(&mut self) {
+        if self.core.options.read_only {
+            return;
+        }
         self.core.maintenance.shut_down();
         // Flushing now is quicker than replaying a long log at every open until it happens.
         let tables = self.catalog().tables.values().cloned().collect::<Vec<_>>();

@@ -28,6 +28,20 @@ pub enum Error {
     Backlogged(String),
     #[error("the database is closed")]
     Closed,
+    #[error("the database is open for reading only")]
+    ReadOnly,
+    /// The write changed nothing, and can be tried again once that transaction has ended.
+    #[error("another transaction is changing the same rows")]
+    Claimed(crate::claims::TransactionId),
+    #[error("deadlock: this transaction and another wait for each other's rows")]
+    Deadlock,
+    #[error("table \"{0}\" was dropped or truncated while this transaction had writes to it")]
+    Vanished(String),
+    #[error("the transaction needs more memory than it may use")]
+    TransactionTooLarge,
+    /// From a function that the caller passed in.
+    #[error(transparent)]
+    Caller(Box<dyn std::error::Error + Send + Sync>),
     #[error(transparent)]
     Malformed(#[from] Malformed),
     #[error(transparent)]
@@ -40,6 +54,10 @@ pub enum Object {
     Keyspace(String),
     #[error("table \"{0}\"")]
     Table(String),
+    #[error("column \"{0}\"")]
+    Column(String),
+    #[error("type \"{0}\"")]
+    Type(String),
 }
 
 /// Bytes that do not decode. Whoever knows their file turns this into [`Error::Corrupt`].

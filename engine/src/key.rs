@@ -11,21 +11,14 @@
 //! p FF         the bound after the partition
 //! ```
 
-use arrow::datatypes::i256;
 use serde::{Deserialize, Serialize};
 
-use crate::codec::{Decoded, Reader};
-use crate::error::Malformed;
 pub use crate::key_bytes::Key;
-use crate::schema::{KeyPart, Schema};
-use crate::types::{self, DECIMAL_SCALE, Datum, ScalarType};
+use crate::key_part::PART;
+use crate::schema::Schema;
 
 pub const KEY_BYTES_MAX: usize = 65_535;
-const PART: u8 = 0x01;
 const AFTER_ALL: u8 = 0xff;
-/// Text and blobs end in `00 00`; a zero byte within them is written `00 FF`.
-const ESCAPED_ZERO: u8 = 0xff;
-const DECIMAL_BYTES: usize = 25;
 
 #[inline]
 fn followed_by(prefix: &[u8], byte: u8) -> Key {
@@ -63,7 +56,7 @@ impl KeyRange {
         Self { start: followed_by(prefix, PART), end: followed_by(prefix, AFTER_ALL) }
     }
 
-    pub(crate) fn only(key: &[u8]) -> Self {
+    pub fn only(key: &[u8]) -> Self {
         Self { start: Key::from_slice(key), end: after(key) }
     }
 
@@ -78,7 +71,7 @@ impl KeyRange {
     }
 
     #[inline]
-    pub(crate) fn includes(&self, other: &Self) -> bool {
+    pub fn includes(&self, other: &Self) -> bool {
         self.start <= other.start && other.end <= self.end
     }
 
@@ -139,131 +132,6 @@ impl Abbreviation {
     }
 }
 
-/// Maps float bits to integers of the same order, and back.
-#[inline]
-pub(crate) fn sortable_word(word: i64, scalar_type: ScalarType) -> i64 {
-    match scalar_type {
-        ScalarType::Double if word < 0 => word ^ i64::MAX,
-        ScalarType::Real if word < 0 => word ^ i64::from(i32::MAX),
-        _ => word,
-    }
-}
-
-impl KeyPart {
-    /// How set elements and map keys are encoded as cell paths.
-    pub fn for_path(scalar_type: ScalarType) -> Self {
-        Self { column: 0, scalar_type, descending: false }
-    }
-
-    /// The bits that an encoded byte is flipped by.
-    fn mask(&self) -> u8 {
-        if self.descending { 0xff } else { 0 }
-    }
-
-    fn fixed_bytes(&self) -> Option<usize> {
-        match self.scalar_type {
-            ScalarType::Text | ScalarType::Blob => None,
-            ScalarType::Uuid => Some(16),
-            ScalarType::Decimal | ScalarType::Numeric { .. } => Some(DECIMAL_BYTES),
-            word => word.word_bytes(),
-        }
-    }
-
-    #[inline]
-    pub fn encode(&self, value: Datum, key: &mut Key) {
-        key.push(PART);
-        let start = key.len();
-        match (value, self.fixed_bytes()) {
-            (Datum::Word(word), Some(width)) => {
-                let bytes = ((sortable_word(word, self.scalar_type) << (64 - 8 * width))
-                    ^ i64::MIN)
-                    .to_be_bytes();
-                // A copy of constant length is much the quicker.
-                if width == 8 {
-                    key.extend_from_slice(&bytes)
-                } else {
-                    key.extend_from_slice(&bytes[..width])
-                }
-            }
-            (_, Some(DECIMAL_BYTES)) => {
-                let scaled = types::scaled_decimal(value.bytes(), DECIMAL_SCALE);
-                let scaled = scaled.expect("a decimal datum comes from encode_decimal");
-                key.extend_from_slice(&scaled.to_be_bytes()[32 - DECIMAL_BYTES..]);
-                key[start] ^= 0x80;
-            }
-            (_, Some(_)) => key.extend_from_slice(value.bytes()),
-            (_, None) => {
-                for stretch in value.bytes().split_inclusive(|byte| *byte == 0) {
-                    key.extend_from_slice(stretch);
-                    if stretch.ends_with(&[0]) {
-                        key.push(ESCAPED_ZERO);
-                    }
-                }
-                key.extend_from_slice(&[0, 0]);
-            }
-        }
-        if self.descending {
-            key[start..].iter_mut().for_each(|byte| *byte = !*byte);
-        }
-    }
-
-    /// Splits this part's encoded value off the front of `key`, or nothing if it has no more.
-    #[inline]
-    fn split<'a>(&self, key: &mut &'a [u8]) -> Option<&'a [u8]> {
-        let rest = key.strip_prefix(&[PART])?;
-        let len = match self.fixed_bytes() {
-            Some(len) => len,
-            None => rest.windows(2).position(|pair| pair == [self.mask(); 2])? + 2,
-        };
-        let value;
-        (value, *key) = rest.split_at_checked(len)?;
-        Some(value)
-    }
-
-    /// Decodes the part at the front of `key`, if there is one.
-    #[inline]
-    pub(crate) fn decode<'s>(
-        &self,
-        key: &mut &[u8],
-        scratch: &'s mut Vec<u8>,
-    ) -> Decoded<Option<Datum<'s>>> {
-        let Some(encoded) = self.split(key) else { return Ok(None) };
-        let mask = self.mask();
-        if self.scalar_type.word_bytes().is_some() {
-            if let Ok(bytes) = encoded.try_into() {
-                let word = i64::from_be_bytes(bytes) ^ i64::from(mask.cast_signed()) ^ i64::MIN;
-                return Ok(Some(Datum::Word(sortable_word(word, self.scalar_type))));
-            }
-            let first = i64::from((encoded[0] ^ mask ^ 0x80) as i8);
-            let word =
-                encoded[1..].iter().fold(first, |word, byte| word << 8 | i64::from(byte ^ mask));
-            return Ok(Some(Datum::Word(sortable_word(word, self.scalar_type))));
-        }
-        scratch.clear();
-        scratch.extend(encoded.iter().map(|byte| byte ^ mask));
-        match self.fixed_bytes() {
-            Some(DECIMAL_BYTES) => {
-                scratch[0] ^= 0x80;
-                let mut bytes = [(scratch[0] as i8 >> 7) as u8; 32];
-                bytes[32 - DECIMAL_BYTES..]
-                    .copy_from_slice(&Reader(scratch).array::<DECIMAL_BYTES>()?);
-                let decimal = types::unscaled_decimal(i256::from_be_bytes(bytes), DECIMAL_SCALE);
-                scratch.clear();
-                types::encode_decimal(decimal.ok_or(Malformed)?, scratch);
-            }
-            Some(_) => {}
-            None => {
-                scratch.truncate(scratch.len() - 2);
-                if scratch.contains(&0) {
-                    let mut after_zero = false;
-                    scratch.retain(|byte| !std::mem::replace(&mut after_zero, *byte == 0));
-                }
-            }
-        }
-        Ok(Some(Datum::Bytes(scratch)))
-    }
-}
-
 impl Schema {
     /// What follows the first `parts` parts of a key or bound.
     #[inline]
@@ -286,57 +154,5 @@ impl Schema {
     pub fn bound_shape(&self, mut bound: &[u8]) -> (usize, bool) {
         let parts = self.key.iter().take_while(|part| part.split(&mut bound).is_some()).count();
         (parts, bound == [AFTER_ALL])
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn assert_ascending(scalar_type: ScalarType, values: &[Datum]) {
-        for descending in [false, true] {
-            let part = KeyPart { column: 0, scalar_type, descending };
-            let encode = |value: &Datum| {
-                let mut key = Key::new();
-                part.encode(*value, &mut key);
-                let mut rest = &key[..];
-                assert_eq!(part.decode(&mut rest, &mut Vec::new()).unwrap(), Some(*value));
-                assert!(rest.is_empty());
-                key
-            };
-            let mut keys: Vec<Key> = values.iter().map(encode).collect();
-            if descending {
-                keys.reverse();
-            }
-            for pair in keys.windows(2) {
-                assert!(KeyRange::with_prefix(&pair[0]).end < pair[1], "{scalar_type}: {pair:?}");
-                assert!(Abbreviation::new(&pair[0]) <= Abbreviation::new(&pair[1]));
-            }
-        }
-    }
-
-    #[test]
-    fn keys_sort_as_their_values_and_decode_to_them() {
-        assert_ascending(
-            ScalarType::BigInt,
-            &[i64::MIN, -1, 0, 255, 256, i64::MAX].map(Datum::Word),
-        );
-        assert_ascending(ScalarType::SmallInt, &[-32768, -1, 0, 32767].map(Datum::Word));
-        let floats = [f64::NEG_INFINITY, -2.5, -1.0, 0.0, 0.5, f64::INFINITY, f64::NAN];
-        assert_ascending(ScalarType::Double, &floats.map(|f| Datum::Word(f.to_bits() as i64)));
-        let reals = floats.map(|f| Datum::Word(((f as f32).to_bits() as i32).into()));
-        assert_ascending(ScalarType::Real, &reals);
-        let blobs: [&[u8]; 8] = [b"", b"\0", b"\0\0", b"\0\xff", b"a", b"a\0", b"ab", b"\xff\xff"];
-        assert_ascending(ScalarType::Blob, &blobs.map(Datum::Bytes));
-        let decimals =
-            ["-79228162514264337593543950335", "-1.5", "0", "0.001", "128", "1000"].map(|text| {
-                let mut bytes = Vec::new();
-                types::encode_decimal(text.parse().unwrap(), &mut bytes);
-                bytes
-            });
-        assert_ascending(
-            ScalarType::Decimal,
-            &decimals.each_ref().map(|bytes| Datum::Bytes(bytes)),
-        );
     }
 }

@@ -4,6 +4,7 @@
 //! A [`Write`] goes to the log and a memtable, and from there to columnar segments. A [`Scan`] of
 //! a [`Snapshot`] merges them into Arrow arrays. `docs/architecture.md` follows both.
 
+mod array_builder;
 mod arrays;
 mod background;
 mod bounds;
@@ -11,17 +12,23 @@ mod byte_list;
 mod cache;
 mod catalog;
 mod cell;
+mod changes;
 mod chunk_file;
+mod claims;
 mod codec;
+mod commit;
 mod compaction;
+mod define;
 mod directory;
 mod engine;
 mod error;
+mod frozen;
 pub mod fs;
 mod history;
 mod inspect;
 mod key;
 mod key_bytes;
+mod key_part;
 mod load;
 mod log;
 mod manifest;
@@ -31,6 +38,7 @@ mod options;
 mod reconcile;
 mod recovery;
 mod row;
+mod scalar;
 mod scan;
 mod schema;
 mod segment;
@@ -41,31 +49,45 @@ mod span;
 mod table;
 mod tally;
 mod time;
+mod transaction;
 mod types;
+mod view;
 mod write;
 
+pub use array_builder::ArrayBuilder;
 pub use background::yield_to_requests;
 pub use bounds::Bounds;
-pub use catalog::{Catalog, DEFAULT_KEYSPACE};
+pub use catalog::{Access, Account, Catalog, DEFAULT_KEYSPACE};
 pub use cell::{Cause, Cell, Cells, Deletion, Kind, Life, cells_of};
+pub use claims::TransactionId;
 pub use compaction::Outcome;
+pub use define::{Definer, Definition, Fill};
 pub use directory::FileId;
 pub use engine::Engine;
-pub use error::{Error, Object, Result};
+pub use error::{Error, Malformed, Object, Result};
 pub use history::Hidden;
 pub use inspect::{StoredTombstone, StoredTombstones};
 pub use key::{Key, KeyRange};
-pub use load::Load;
+pub use load::{Load, SortedLoad};
 pub use options::Options;
+pub use reconcile::reconcile;
 pub use row::Base;
+pub use scalar::{
+    Datum, INET_ARROW_BYTES, ScalarType, decimal_parts, decode_duration, encode_decimal,
+    encode_duration, unscaled_decimal,
+};
 pub use scan::{Batch, Filter, Output, Projection, Pruner, Scan};
 pub use schema::{
-    Column, ColumnDefinition, ColumnId, KeyPart, Role, Schema, TableName, TableOptions, Threshold,
+    Column, ColumnId, KeyPart, LoadedDump, Role, Schema, TableId, TableName, TableOptions,
+    Threshold,
 };
 pub use snapshot::Snapshot;
+pub use sources::Stored;
 pub use span::{Level, Span};
 pub use table::Table;
 pub use tally::{Counts, Tally, Tombstone};
 pub use time::{Clock, ManualClock, SeqNo, ServerTime, SystemClock, Timestamp};
-pub use types::{ColumnType, Datum, ScalarType, encode_decimal, unscaled_decimal};
-pub use write::{Commit, Write};
+pub use transaction::{Savepoint, Transaction};
+pub use types::{ColumnType, SET_ITEM_NAME, TypeText, UserType};
+pub use view::{View, ViewCondition};
+pub use write::{Commit, TableWrite, Write};

@@ -1,11 +1,13 @@
 //! Many rows in one commit, in any order and of any total size.
 //!
-//! Unlike a [`Write`], a load holds no lock until it commits, and only then learns its times. A
+//! A load holds no lock until it joins a [`crate::Write`], and only then learns its times. A
 //! large one becomes a segment without passing through the log.
 
 use std::sync::Arc;
 
 use crate::cell::{Cell, Cells};
+use crate::changes::{self, Changes, NewSegment};
+use crate::chunk_file::UnlistedFile;
 use crate::codec::Decoded;
 use crate::engine::Core;
 use crate::error::Result;
@@ -16,8 +18,6 @@ use crate::segment::SegmentWriter;
 use crate::sorter::Sorter;
 use crate::table::Table;
 use crate::tally::Counts;
-use crate::time::Timestamp;
-use crate::write::{self, Commit, Write};
 
 pub struct Load {
     core: Arc<Core>,
@@ -45,7 +45,7 @@ fn for_each_row(
     rows: Sorter,
     schema: &Schema,
     base: Base,
-    mut visit: impl FnMut(&[u8], &[Cell]) -> Result<()>,
+    mut visit: impl FnMut(&[u8], &mut Cells) -> Result<()>,
 ) -> Result<u64> {
     let mut repeats = 0;
     let replace = |key: &[u8], row: &mut Vec<u8>, later: &[u8]| {
@@ -60,7 +60,7 @@ fn for_each_row(
         let mut cells = Cells::new();
         base.decode_cells(row, &mut cells)?;
         reconcile(&mut cells, None, schema);
-        visit(key, &cells)
+        visit(key, &mut cells)
     })?;
     Ok(repeats)
 }
@@ -73,7 +73,7 @@ impl Load {
     /// The cells' times are offsets from those of the commit, as if from `Base::default()`.
     /// A later row with the same key replaces this one whole.
     pub fn put(&mut self, key: &[u8], cells: &[Cell]) -> Result<()> {
-        write::check_key(key)?;
+        changes::check_key(key)?;
         if cells.is_empty() {
             return Ok(());
         }
@@ -82,42 +82,47 @@ impl Load {
         self.rows.push(key, &self.scratch)
     }
 
-    /// Gives up the load, and returns the tombstones that it would have made.
-    pub fn preview(self) -> Result<Counts> {
-        let (schema, mut tombstones) = (&self.table.schema, Counts::default());
-        for_each_row(self.rows, schema, Base::default(), |_, cells| {
-            tombstones.add_written(schema, cells);
-            Ok(())
-        })?;
-        Ok(tombstones)
-    }
-
-    /// Stamps all rows with `timestamp`, or the default one. Also returns how many rows were
-    /// replaced by a later one.
-    pub fn commit(self, timestamp: Option<Timestamp>) -> Result<(Commit, u64)> {
+    /// Does the slow part of a large load, which needs no lock.
+    pub fn sort(self) -> Result<SortedLoad> {
         let Self { core, table, rows, .. } = self;
-        let stamp = |base: Base| Base { timestamp: timestamp.unwrap_or(base.timestamp), ..base };
         if !rows.is_large() {
-            let mut write = Write::begin(&core, &table)?;
-            let repeats = for_each_row(rows, &table.schema, stamp(write.base), |key, cells| {
-                write.put(key, cells)
-            })?;
-            return Ok((write.commit()?, repeats));
+            return Ok(SortedLoad(Sorted::Rows(rows)));
         }
-
         let mut segment = SegmentWriter::create(&core.directory, &table.schema, table.block_rows)?;
         let mut tombstones = Counts::default();
         let repeats = for_each_row(rows, &table.schema, Base::default(), |key, cells| {
             tombstones.add_written(&table.schema, cells);
             segment.push_row(key, cells)
         })?;
-        let file = segment.finish()?;
+        Ok(SortedLoad(Sorted::Segment { file: segment.finish()?, tombstones, repeats }))
+    }
+}
 
-        let mut write = Write::begin(&core, &table)?;
-        let time_offset = stamp(write.base);
-        if let Some(late_writes) = &mut write.writer.late_writes {
-            late_writes.note_unknown_keys(time_offset.timestamp.offset(-1));
+/// A load that is ready to join a write.
+pub struct SortedLoad(Sorted);
+
+enum Sorted {
+    Rows(Sorter),
+    Segment { file: Option<UnlistedFile>, tombstones: Counts, repeats: u64 },
+}
+
+impl SortedLoad {
+    /// Returns how many rows were replaced by a later one.
+    pub(crate) fn add_to(self, changes: &mut Changes, base: Base) -> Result<u64> {
+        let Changes { core, table, .. } = *changes;
+        match self.0 {
+            Sorted::Rows(rows) => for_each_row(rows, &table.schema, base, |key, cells| {
+                // A column may have been dropped since the load began.
+                cells.retain(|cell| table.schema.has_column(cell.column));
+                changes.put(key, cells)
+            }),
+            Sorted::Segment { file, tombstones, repeats } => {
+                changes.segments.extend(
+                    file.map(|file| NewSegment::open(core, table, file, base)).transpose()?,
+                );
+                changes.tombstones += tombstones;
+                Ok(repeats)
+            }
         }
-        Ok((Commit { seq: write.commit_segment(file, time_offset)?, tombstones }, repeats))
     }
 }

@@ -4,18 +4,21 @@
 //! header | JSON | CRC-32 of the JSON: u32
 //! ```
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::directory::{Directory, FileKind, HEADER_BYTES};
+use crate::catalog::Account;
+use crate::directory::{Directory, FileId, FileKind, HEADER_BYTES};
 use crate::error::{At, Error, Result};
 use crate::history::HistoryEntry;
 use crate::schema::{Schema, TableId, TableName, TableOptions};
 use crate::segment::SegmentEntry;
 use crate::time::{SeqNo, Timestamp};
+use crate::types::UserType;
+use crate::view::View;
 
 const NAME: &str = "MANIFEST";
 const DRAFT_NAME: &str = "MANIFEST.new";
@@ -28,14 +31,17 @@ pub(crate) struct Manifest {
     pub next_file_id: u64,
     pub next_table_id: u64,
     pub keyspaces: BTreeSet<String>,
+    pub types: Vec<Arc<UserType>>,
+    pub roles: BTreeMap<String, Account>,
     pub tables: Vec<TableEntry>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TableEntry {
     pub id: TableId,
     pub name: TableName,
     pub schema: Arc<Schema>,
+    pub view: Option<View>,
     pub options: Arc<TableOptions>,
     /// Replaying this table's commits up to here could bring back what was purged since.
     pub flushed: SeqNo,
@@ -62,6 +68,14 @@ impl Manifest {
             .filter(|(json, checksum)| crc32fast::hash(json) == u32::from_le_bytes(**checksum));
         let (json, _) = checked.ok_or_else(|| Error::corrupt(&path, "its checksum is wrong"))?;
         serde_json::from_slice(json).map_err(|error| Error::corrupt(&path, error))
+    }
+
+    pub fn files(&self) -> BTreeSet<FileId> {
+        let segments =
+            self.tables.iter().flat_map(|table| &table.segments).map(|segment| segment.id);
+        segments
+            .chain(self.tables.iter().flat_map(|table| &table.history).map(|file| file.id))
+            .collect()
     }
 
     /// Changes nothing that an open would see.

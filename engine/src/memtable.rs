@@ -12,6 +12,7 @@ use crate::byte_list::ByteList;
 use crate::cell::Cells;
 use crate::codec::Decoded;
 use crate::key::{self, Abbreviation, KeyRange};
+use crate::mutation::Mutation;
 use crate::reconcile::reconcile;
 use crate::row;
 use crate::schema::Schema;
@@ -266,7 +267,16 @@ impl Memtable {
         }
     }
 
-    pub fn insert_row(&self, seq: SeqNo, key: &[u8], row: &[u8], schema: &Schema) -> Decoded<()> {
+    #[inline]
+    pub fn apply(&self, seq: SeqNo, mutation: Mutation, schema: &Schema) -> Decoded<()> {
+        match mutation {
+            Mutation::Row { key, row } => self.insert_row(seq, key, row, schema)?,
+            Mutation::Span(span) => self.insert_span(seq, span),
+        }
+        Ok(())
+    }
+
+    fn insert_row(&self, seq: SeqNo, key: &[u8], row: &[u8], schema: &Schema) -> Decoded<()> {
         let mut rows = self.rows.write();
         let (newest, mut bytes) = rows.push(seq, key, row, false);
         if let Some(summary) = rows.summary_if_due(newest, schema)? {
@@ -276,7 +286,7 @@ impl Memtable {
         Ok(())
     }
 
-    pub fn insert_span(&self, seq: SeqNo, span: Span) {
+    fn insert_span(&self, seq: SeqNo, span: Span) {
         let bytes = 3 * (size_of::<Span>() + span.range.start.len() + span.range.end.len());
         self.bytes.store(self.bytes() + bytes, Ordering::Relaxed);
         self.spans.lock().written.push((seq, span));

@@ -15,6 +15,8 @@ pub struct Options {
     pub block_rows: usize,
     /// Without background threads, flushes and compactions happen only when called for.
     pub background: bool,
+    /// Shows the database as it is at the open, beside any process that writes to it.
+    pub read_only: bool,
     /// Runs work that may wait long, so that an async caller can move off its thread first.
     pub run_blocking: fn(&mut dyn FnMut()),
 }
@@ -28,6 +30,7 @@ impl Default for Options {
             memtable_bytes: 64 << 20,
             block_rows: 4096,
             background: true,
+            read_only: false,
             run_blocking: |work| work(),
         }
     }
@@ -50,6 +53,8 @@ pub(crate) struct Budget {
     pub sort_bytes: usize,
     /// A larger commit becomes a segment of its own, so that none holds up the log or fills memory.
     pub logged_commit_bytes: usize,
+    /// For the statements of one transaction that are too small to become segments.
+    pub transaction_bytes: usize,
 }
 
 impl Budget {
@@ -62,6 +67,7 @@ impl Budget {
             memtable_bytes,
             sort_bytes: limit / 8,
             logged_commit_bytes: memtable_bytes / 32,
+            transaction_bytes: (limit / 4).max(4 << 20),
         }
     }
 }

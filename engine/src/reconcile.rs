@@ -16,7 +16,7 @@ use crate::time::ServerTime;
 
 /// Reduces all versions of a row's cells to the winners that `cover` leaves, sorted by slot.
 #[inline]
-pub(crate) fn reconcile(cells: &mut Cells, cover: Option<Deletion>, schema: &Schema) {
+pub fn reconcile(cells: &mut Cells, cover: Option<Deletion>, schema: &Schema) {
     reconcile_with_history(cells, cover, schema, |_, _| {});
 }
 

@@ -1,6 +1,6 @@
 //! Opening a data directory, after a clean close or any crash.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -18,17 +18,34 @@ use crate::manifest::Manifest;
 use crate::mutation::{self, Mutation};
 use crate::options::{Budget, Options};
 use crate::schema::TableId;
-use crate::segment::Segment;
+
+use crate::row;
 use crate::table::Table;
 use crate::time::{SeqNo, Timestamp};
-use crate::{row, write};
 
 const BLOCK_ROWS_MAX: usize = 1 << 15;
+
+/// A writer changes the manifest a few times a second at most.
+const READ_ATTEMPTS: usize = 50;
 
 pub(crate) fn open(path: &Path, options: Options) -> Result<Core> {
     if !(1..=BLOCK_ROWS_MAX).contains(&options.block_rows) {
         return Err(Error::Invalid(format!("block_rows must be from 1 to {BLOCK_ROWS_MAX}")));
     }
+    let directory = Arc::new(Directory {
+        fs: options.fs.clone(),
+        root: path.to_owned(),
+        next_file_id: 0.into(),
+    });
+    if options.read_only {
+        open_to_read(&directory, &options)
+    } else {
+        open_to_write(&directory, &options)
+    }
+}
+
+fn open_to_write(directory: &Arc<Directory>, options: &Options) -> Result<Core> {
+    let path = &directory.root;
     options.fs.create_dir(path).at(path)?;
     let lock_path = path.join("LOCK");
     let lock = match options.fs.lock(&lock_path) {
@@ -37,76 +54,88 @@ pub(crate) fn open(path: &Path, options: Options) -> Result<Core> {
         }
         lock => lock.at(&lock_path)?,
     };
-    let directory = Arc::new(Directory {
-        fs: options.fs.clone(),
-        root: path.to_owned(),
-        next_file_id: 0.into(),
-    });
-    let manifest = match Manifest::read(&directory)? {
+    let manifest = match Manifest::read(directory)? {
         Some(manifest) => manifest,
-        None => create(&directory)?,
+        None => create(directory)?,
     };
     // A crash of the process alone may have left the manifest's new name unsynced, and files are
     // about to be removed on its word.
     directory.sync()?;
+
     let on_disk = directory.list()?;
     let next_file_id = on_disk.last().map_or(0, |(_, id)| id.0 + 1).max(manifest.next_file_id);
     directory.next_file_id.store(next_file_id, Ordering::Relaxed);
-
-    let budget = Budget::new(&options);
-    let cache = Arc::new(Cache::new(budget.cache_bytes as u64));
-    let mut catalog = Catalog {
-        keyspaces: manifest.keyspaces,
-        next_table_id: manifest.next_table_id,
-        ..Catalog::default()
-    };
-    let mut listed = HashSet::new();
-    for entry in manifest.tables {
-        listed.extend(
-            entry
-                .segments
-                .iter()
-                .map(|segment| segment.id)
-                .chain(entry.history.iter().map(|file| file.id)),
-        );
-        let segments = entry
-            .segments
-            .iter()
-            .map(|segment| Segment::open(&directory, *segment, &entry.schema, &cache));
-        let segments = segments.collect::<Result<_>>()?;
-        catalog.tables.insert(
-            entry.name.clone(),
-            Arc::new(Table::new(entry, segments, &cache, options.block_rows)),
-        );
-    }
-
-    let tables: HashMap<TableId, &Table> =
-        catalog.tables.values().map(|table| (table.id, &**table)).collect();
-    let mut last_timestamp = manifest.last_timestamp;
-    let log = Log::recover(&directory, manifest.flushed, |record| {
-        last_timestamp = last_timestamp.max(record.timestamp);
-        replay(record, &tables)
-    })?;
-    if tables.values().any(|table| table.files().flushed > log.appended()) {
-        return Err(Error::corrupt(path, "the last log file is missing or cut short"));
-    }
+    let (listed, flushed) = (manifest.files(), manifest.flushed);
+    let core = load(directory, manifest, options, lock)?;
     for (kind, id) in
         on_disk.into_iter().filter(|(kind, id)| *kind != FileKind::Log && !listed.contains(id))
     {
         directory.discard(kind, id);
     }
-    log.trim(manifest.flushed);
+    core.log.trim(flushed);
+    Ok(core)
+}
 
+/// A writer may switch the manifest and remove files meanwhile. What was read is one moment's
+/// state only if it did not.
+fn open_to_read(directory: &Arc<Directory>, options: &Options) -> Result<Core> {
+    let missing =
+        || Error::Invalid(format!("there is no database in {}", directory.root.display()));
+    let read = || Manifest::read(directory)?.ok_or_else(missing);
+    let mut failed_before = false;
+    for _ in 0..READ_ATTEMPTS {
+        let manifest = read()?;
+        let files = manifest.files();
+        let loaded = load(directory, manifest, options, Box::new(()));
+        // A record that was being appended can look like damage once, but not again.
+        if read()?.files() == files
+            && (loaded.is_ok() || std::mem::replace(&mut failed_before, true))
+        {
+            return loaded;
+        }
+    }
+    Err(Error::Locked(directory.root.clone()))
+}
+
+fn load(
+    directory: &Arc<Directory>,
+    manifest: Manifest,
+    options: &Options,
+    lock: Box<dyn Send + Sync>,
+) -> Result<Core> {
+    let budget = Budget::new(options);
+    let cache = Arc::new(Cache::new(budget.cache_bytes as u64));
+    let mut catalog = Catalog::default();
+    (catalog.keyspaces, catalog.roles, catalog.next_table_id) =
+        (manifest.keyspaces, manifest.roles, manifest.next_table_id);
+    catalog.types =
+        manifest.types.into_iter().map(|user_type| (user_type.name.clone(), user_type)).collect();
+    catalog.open_tables(manifest.tables, directory, &cache, options.block_rows)?;
+    catalog.index_views(&Catalog::default());
+
+    let tables: HashMap<TableId, &Table> =
+        catalog.tables.values().map(|table| (table.id, &**table)).collect();
+    let mut last_timestamp = manifest.last_timestamp;
+    let log = Log::recover(directory, manifest.flushed, options.read_only, |record| {
+        last_timestamp = last_timestamp.max(record.timestamp);
+        replay(record, &tables)
+    })?;
+    if tables.values().any(|table| table.files().flushed > log.appended()) {
+        return Err(Error::corrupt(&directory.root, "the last log file is missing or cut short"));
+    }
     let memtable_bytes = tables.values().map(|table| table.contents.read().active.bytes()).sum();
     Ok(Core {
-        options,
+        options: options.clone(),
         budget,
-        directory,
+        directory: directory.clone(),
         cache,
         log,
         catalog: Arc::new(catalog).into(),
         catalog_version: 0.into(),
+        defining: Default::default(),
         manifest_lock: Default::default(),
+        claims: Default::default(),
+        transactions: 0.into(),
         last_timestamp: last_timestamp.0.into(),
         maintenance: Maintenance::new(memtable_bytes),
         large_sorts: 0.into(),
@@ -122,6 +151,8 @@ fn create(directory: &Directory) -> Result<Manifest> {
         next_file_id: 1,
         next_table_id: 1,
         keyspaces: [DEFAULT_KEYSPACE.to_owned()].into(),
+        types: Vec::new(),
+        roles: Default::default(),
         tables: Vec::new(),
     };
     manifest.write_draft(directory)?;
@@ -146,7 +177,7 @@ fn replay(record: &Record, tables: &HashMap<TableId, &Table>) -> Result<()> {
             }
         };
         contents.active.begin_commit(record.seq, max_timestamp);
-        write::apply(&contents.active, &table.schema, record.seq, mutation)?;
+        contents.active.apply(record.seq, mutation, &table.schema)?;
     }
     Ok(())
 }

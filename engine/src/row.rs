@@ -6,9 +6,9 @@
 use crate::cell::{Cause, Cell, Cells, Life};
 use crate::codec::{Decoded, Encode, Reader};
 use crate::error::Malformed;
+use crate::scalar::Datum;
 use crate::schema::ColumnId;
 use crate::time::{ServerTime, Timestamp};
-use crate::types::Datum;
 
 const LIFE_BITS: u8 = 0b111;
 const PERMANENT: u8 = 0;

@@ -5,8 +5,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::error::{Error, Result};
-use crate::types::{ColumnType, ScalarType};
+use crate::error::{Error, Object, Result};
+use crate::scalar::ScalarType;
+use crate::time::ServerTime;
+use crate::types::ColumnType;
 
 pub const COLUMNS_MAX: usize = 1600;
 
@@ -24,7 +26,7 @@ impl ColumnId {
     pub const MARKER: Self = Self(1);
     const FIRST_DECLARED: u32 = 2;
 
-    pub(crate) fn is_declared(self) -> bool {
+    pub fn is_declared(self) -> bool {
         self.0 >= Self::FIRST_DECLARED
     }
 }
@@ -64,19 +66,47 @@ pub struct Column {
     pub name: String,
     pub column_type: ColumnType,
     pub role: Role,
+    /// Whether each element or field is a cell of its own, as in a value that is not frozen.
+    pub is_multi_cell: bool,
+    pub not_null: bool,
+    /// Of `varchar(n)`.
+    pub chars_max: Option<u32>,
+    /// An expression, as text.
+    pub default: Option<String>,
 }
 
 impl Column {
+    /// It gets its id from the schema that it joins.
+    pub fn new(name: String, column_type: ColumnType, is_frozen: bool) -> Self {
+        let is_divisible =
+            column_type.is_collection() || matches!(column_type, ColumnType::User(_));
+        let (id, role, is_multi_cell) = (ColumnId::ROW, Role::Regular, is_divisible && !is_frozen);
+        Self {
+            id,
+            name,
+            column_type,
+            role,
+            is_multi_cell,
+            not_null: false,
+            chars_max: None,
+            default: None,
+        }
+    }
+
     pub fn is_key(&self) -> bool {
         matches!(self.role, Role::Key(_))
     }
+
+    pub fn is_counter(&self) -> bool {
+        self.column_type.scalar() == Some(ScalarType::Counter)
+    }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KeyPart {
     /// An index into [`Schema::columns`].
     pub column: usize,
-    pub scalar_type: ScalarType,
+    pub column_type: ColumnType,
     pub descending: bool,
 }
 
@@ -87,54 +117,81 @@ pub struct Schema {
     /// The partition key, then the clustering columns.
     pub key: Vec<KeyPart>,
     pub partition_parts: usize,
+    next_column_id: u32,
 }
 
-pub struct ColumnDefinition {
-    pub name: String,
-    pub column_type: ColumnType,
-    pub is_static: bool,
+fn invalid<T>(message: String) -> Result<T> {
+    Err(Error::Invalid(message))
 }
 
 impl Schema {
-    /// `key` lists indexes into `definitions`, each with whether it sorts descending.
+    /// `key` lists indexes into `columns`, each with whether it sorts descending.
     pub fn new(
-        definitions: Vec<ColumnDefinition>,
+        columns: Vec<Column>,
         key: &[(usize, bool)],
         partition_parts: usize,
     ) -> Result<Self> {
-        let invalid = |message: String| Err(Error::Invalid(message));
-        if definitions.len() > COLUMNS_MAX {
-            return Err(Error::LimitExceeded(format!("a table has at most {COLUMNS_MAX} columns")));
-        }
         if partition_parts == 0 || partition_parts > key.len() {
             return invalid("a table needs a primary key".into());
         }
-        let mut columns: Vec<Column> = Vec::new();
-        for (ColumnDefinition { name, column_type, is_static }, id) in
-            definitions.into_iter().zip(ColumnId::FIRST_DECLARED..)
-        {
-            if columns.iter().any(|column| column.name == name) {
-                return invalid(format!("column \"{name}\" is declared twice"));
-            }
-            if is_static && key.len() == partition_parts {
-                return invalid(format!("static column \"{name}\" needs a clustering column"));
-            }
-            let role = if is_static { Role::Static } else { Role::Regular };
-            columns.push(Column { id: ColumnId(id), name, column_type, role });
-        }
-        let mut parts = Vec::new();
-        for &(index, descending) in key {
-            let Column { name, column_type, role, .. } = &mut columns[index];
-            let scalar_type = match (*role, column_type.scalar()) {
-                (Role::Regular, Some(scalar_type)) => scalar_type,
-                (Role::Key(_), _) => return invalid(format!("\"{name}\" is in the key twice")),
-                (Role::Static, _) => return invalid(format!("key column \"{name}\" is static")),
-                (_, None) => return invalid(format!("key column \"{name}\" is a collection")),
+        let part = |&(column, descending): &(usize, bool)| KeyPart {
+            column,
+            column_type: columns[column].column_type.clone(),
+            descending,
+        };
+        let (key, next_column_id) = (key.iter().map(part).collect(), ColumnId::FIRST_DECLARED);
+        let mut schema = Self { columns: Vec::new(), key, partition_parts, next_column_id };
+        columns.into_iter().try_for_each(|column| schema.add_column(column))?;
+        for (position, part) in schema.key.iter().enumerate() {
+            let column = &mut schema.columns[part.column];
+            let problem = match column.role {
+                Role::Key(_) => "is in the key twice",
+                Role::Static => "is static",
+                _ if column.is_multi_cell => "is not frozen",
+                _ if column.is_counter() => "is a counter",
+                _ if column.column_type.has_scalar(ScalarType::Duration) => {
+                    "has a duration, and those have no order"
+                }
+                Role::Regular => {
+                    column.role = Role::Key(position);
+                    continue;
+                }
             };
-            *role = Role::Key(parts.len());
-            parts.push(KeyPart { column: index, scalar_type, descending });
+            return invalid(format!("key column \"{}\" {problem}", column.name));
         }
-        Ok(Self { columns, key: parts, partition_parts })
+        Ok(schema)
+    }
+
+    pub fn add_column(&mut self, column: Column) -> Result<()> {
+        if self.columns.len() == COLUMNS_MAX {
+            return Err(Error::LimitExceeded(format!("a table has at most {COLUMNS_MAX} columns")));
+        } else if self.position(&column.name).is_some() {
+            return Err(Error::AlreadyExists(Object::Column(column.name)));
+        } else if column.role == Role::Static && !self.has_clustering() {
+            return invalid(format!("static column \"{}\" needs a clustering column", column.name));
+        }
+        self.columns.push(Column { id: ColumnId(self.next_column_id), ..column });
+        self.next_column_id += 1;
+        Ok(())
+    }
+
+    /// Its id is never used again, so what files still hold of it stays unread.
+    pub fn drop_column(&mut self, index: usize) -> Result<()> {
+        if self.columns[index].is_key() {
+            return invalid(format!(
+                "key column \"{}\" cannot be dropped",
+                self.columns[index].name
+            ));
+        }
+        self.columns.remove(index);
+        self.key.iter_mut().for_each(|part| part.column -= usize::from(part.column > index));
+        Ok(())
+    }
+
+    /// False for a column that was dropped.
+    #[inline]
+    pub(crate) fn has_column(&self, id: ColumnId) -> bool {
+        !id.is_declared() || self.index_of(id).is_some()
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {
@@ -146,9 +203,12 @@ impl Schema {
     }
 
     #[inline]
-    pub(crate) fn index_of(&self, id: ColumnId) -> Option<usize> {
+    pub fn index_of(&self, id: ColumnId) -> Option<usize> {
         let index = id.0.checked_sub(ColumnId::FIRST_DECLARED)? as usize;
-        (index < self.columns.len()).then_some(index)
+        match self.columns.get(index) {
+            Some(column) if column.id == id => Some(index),
+            _ => self.columns.binary_search_by_key(&id, |column| column.id).ok(),
+        }
     }
 
     pub fn has_clustering(&self) -> bool {
@@ -191,6 +251,30 @@ pub struct TableOptions {
     pub tombstone_warn_threshold: Option<Threshold>,
     pub tombstone_failure_threshold: Option<Threshold>,
     pub comment: String,
+    /// Loads of dumps whose grace may not be over.
+    pub loads: Vec<LoadedDump>,
+}
+
+/// A dump keeps its tombstones' times, but their grace starts anew: what they hide may follow.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct LoadedDump {
+    pub loaded_at: ServerTime,
+    pub oldest_tombstone: ServerTime,
+}
+
+impl TableOptions {
+    /// When grace ends for what was deleted, or expired, at `since`.
+    pub fn grace_ends_at(&self, since: ServerTime) -> ServerTime {
+        let loads = self.loads.iter().filter(|load| load.oldest_tombstone <= since);
+        loads.map(|load| load.loaded_at).fold(since, Ord::max).plus_seconds(self.gc_grace_seconds)
+    }
+
+    /// Grace is over for all that ended at or before this time.
+    pub(crate) fn grace_horizon(&self, now: ServerTime) -> ServerTime {
+        let horizon = now.minus_seconds(self.gc_grace_seconds);
+        let loads = self.loads.iter().filter(|load| load.loaded_at > horizon);
+        loads.map(|load| ServerTime(load.oldest_tombstone.0 - 1)).fold(horizon, Ord::min)
+    }
 }
 
 impl Default for TableOptions {
@@ -203,11 +287,12 @@ impl Default for TableOptions {
             tombstone_warn_threshold: None,
             tombstone_failure_threshold: None,
             comment: String::new(),
+            loads: Vec::new(),
         }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
     pub keyspace: String,
     pub table: String,

@@ -17,16 +17,17 @@ use smallvec::SmallVec;
 
 use crate::byte_list::ByteList;
 use crate::cell::{Cells, Deletion};
+use crate::changes::NewSegment;
 use crate::error::Result;
 use crate::key::{self, KeyRange};
-use crate::memtable::{MemRows, MemtableView};
+use crate::memtable::{MemRows, Memtable, MemtableView};
 use crate::reconcile::reconcile;
 use crate::row;
 use crate::schema::Schema;
 use crate::segment::{self, Block, Segment};
 use crate::span::{Covers, Span};
 use crate::table::Table;
-use crate::time::Timestamp;
+use crate::time::{SeqNo, Timestamp};
 
 #[derive(Clone)]
 pub(crate) struct Sources {
@@ -34,10 +35,26 @@ pub(crate) struct Sources {
     pub memtables: SmallVec<[MemtableView; 1]>,
     /// Newest first.
     pub segments: Arc<[Arc<Segment>]>,
-    /// A tombstone that is not written yet, to see what it would hide.
-    pub proposed: Option<Box<Span>>,
+    /// How many of the last memtables, and whether any segments, hold what is not committed.
+    uncommitted: (usize, bool),
     /// How many keys a window takes from one source, unless the reader expects to need fewer.
     pub window_keys: usize,
+}
+
+pub enum Stored<'r, 'a> {
+    Row { key: &'r [u8], cells: &'r mut Cells<'a> },
+    Span(Span),
+}
+
+impl Stored<'_, '_> {
+    pub(crate) fn max_timestamp(&self) -> Timestamp {
+        match self {
+            Self::Row { cells, .. } => {
+                cells.iter().map(|cell| cell.timestamp).fold(Timestamp::MIN, Ord::max)
+            }
+            Self::Span(span) => span.deletion.timestamp,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -213,13 +230,77 @@ impl Sources {
             schema: table.schema.clone(),
             memtables: SmallVec::new(),
             segments,
-            proposed: None,
+            uncommitted: (0, false),
             window_keys: table.block_rows,
         }
     }
 
     pub fn of_memtable(table: &Table, view: MemtableView) -> Self {
         Self { memtables: [view].into(), ..Self::of_segments(table, [].into()) }
+    }
+
+    pub fn uncommitted(table: &Table, memtable: &Arc<Memtable>, segments: &[NewSegment]) -> Self {
+        let view = memtable
+            .view(memtable.last_seq(), memtable.last_seq())
+            .expect("it has no later writes");
+        let own =
+            Self::of_segments(table, segments.iter().map(|new| new.segment.clone()).collect());
+        Self { memtables: [view].into(), uncommitted: (1, !segments.is_empty()), ..own }
+    }
+
+    /// Adds sources that are all uncommitted.
+    pub fn add(&mut self, own: Self) {
+        self.uncommitted =
+            (self.uncommitted.0 + own.uncommitted.0, self.uncommitted.1 || own.uncommitted.1);
+        self.memtables.extend(own.memtables);
+        if !own.segments.is_empty() {
+            self.segments = own.segments.iter().chain(self.segments.iter()).cloned().collect();
+        }
+    }
+
+    pub fn is_committed(&self) -> bool {
+        self.uncommitted == (0, false)
+    }
+
+    /// Whether a read of `range` surely finds only what others would.
+    pub fn is_committed_in(&self, range: &KeyRange) -> bool {
+        let mut own = self.memtables.iter().rev().take(self.uncommitted.0);
+        !self.uncommitted.1 && own.all(|view| view.memtable.is_unchanged(range, SeqNo::default()))
+    }
+
+    /// Visits each key with all versions of its cells, and the span that lies over it.
+    pub fn for_each_version(
+        &self,
+        range: KeyRange,
+        mut visit: impl FnMut(&[u8], &mut Cells, Option<Deletion>) -> Result<()>,
+    ) -> Result<()> {
+        let mut walk = Walk::new(range, false, Purpose::Rewrite);
+        while let Some(gathered) = walk.next_window(self)? {
+            let covers = Covers::new(&gathered.spans, &gathered.range);
+            gathered.for_each_row(|key, cells| visit(key, cells, covers.at(key)))?;
+        }
+        Ok(())
+    }
+
+    /// Visits all that a compaction would keep if it purged nothing, in key order. A span comes
+    /// before the rows in it, and may come in several touching parts.
+    pub fn for_each_stored(&self, mut visit: impl FnMut(Stored) -> Result<()>) -> Result<()> {
+        let mut walk = Walk::new(KeyRange::all(), false, Purpose::Rewrite);
+        while let Some(gathered) = walk.next_window(self)? {
+            let covers = Covers::new(&gathered.spans, &gathered.range);
+            let clip =
+                |span: &Span| Span { range: span.range.intersection(&gathered.range), ..*span };
+            let mut spans = covers.pieces.iter().map(clip).peekable();
+            gathered.for_each_row(|key, cells| {
+                while let Some(span) = spans.next_if(|span| *span.range.start <= *key) {
+                    visit(Stored::Span(span))?;
+                }
+                reconcile(cells, covers.at(key), &self.schema);
+                if cells.is_empty() { Ok(()) } else { visit(Stored::Row { key, cells }) }
+            })?;
+            spans.try_for_each(|span| visit(Stored::Span(span)))?;
+        }
+        Ok(())
     }
 
     /// No cell or span has a higher timestamp.
@@ -230,14 +311,13 @@ impl Sources {
     }
 
     pub fn has_spans(&self) -> bool {
-        self.proposed.is_some()
-            || self.memtables.iter().any(MemtableView::has_spans)
+        self.memtables.iter().any(MemtableView::has_spans)
             || self.segments.iter().any(|segment| segment.has_spans())
     }
 
     pub fn spans_reaching(&self, range: &KeyRange) -> Result<Vec<Span>> {
         let mut spans = Vec::new();
-        spans.extend(self.proposed.as_deref().filter(|span| span.reaches(range)).cloned());
+
         self.memtables.iter().for_each(|view| view.spans_reaching(range, &mut spans));
         self.segments.iter().try_for_each(|segment| segment.spans_reaching(range, &mut spans))?;
         Ok(spans)

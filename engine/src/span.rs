@@ -43,7 +43,7 @@ pub struct Span {
 
 impl Span {
     /// Extends this piece over `next` if the two are one tombstone.
-    pub(crate) fn fuse(&mut self, next: &Self) -> bool {
+    pub fn fuse(&mut self, next: &Self) -> bool {
         let fuses = self.range.end == next.range.start
             && self.deletion.timestamp == next.deletion.timestamp;
         if fuses {

@@ -1,11 +1,12 @@
 //! An open table: its definition, and the memtables and files that hold it now.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwap;
 use parking_lot::{Mutex, RwLock};
 
-use crate::cache::Cache;
+use crate::cache::{Cache, Owner};
 use crate::compaction::LateWrites;
 use crate::error::{Error, Object, Result};
 use crate::history::HistoryEntry;
@@ -15,12 +16,19 @@ use crate::scan::{Hints, Projection};
 use crate::schema::{Schema, TableId, TableName, TableOptions};
 use crate::segment::Segment;
 use crate::time::{SeqNo, ServerTime};
+use crate::view::View;
 
 /// Locks are taken in the order of the fields, and the catalog's after `writer`.
 pub struct Table {
-    pub(crate) id: TableId,
+    pub id: TableId,
     pub name: TableName,
     pub schema: Arc<Schema>,
+    pub view: Option<View>,
+    /// Of a view.
+    pub base: Option<Arc<Table>>,
+    /// Set, under the writer, once it is dropped or another has taken its place.
+    pub(crate) is_retired: AtomicBool,
+    pub(crate) cache_owner: Owner,
     pub(crate) options: ArcSwap<TableOptions>,
     pub(crate) cache: Arc<Cache>,
     pub(crate) block_rows: usize,
@@ -38,7 +46,7 @@ pub struct Table {
 
 #[derive(Default)]
 pub(crate) struct Writer {
-    pub is_dropped: bool,
+    pub has_views: bool,
     /// Present while a compaction that purges is running.
     pub late_writes: Option<LateWrites>,
     /// The log record being built, kept for its capacity.
@@ -83,10 +91,11 @@ impl Table {
     pub(crate) fn new(
         entry: TableEntry,
         segments: Vec<Arc<Segment>>,
+        base: Option<Arc<Table>>,
         cache: &Arc<Cache>,
         block_rows: usize,
     ) -> Self {
-        let TableEntry { id, name, schema, options, flushed, history, .. } = entry;
+        let TableEntry { id, name, schema, view, options, flushed, history, .. } = entry;
         let files =
             Arc::new(Files { segments: segments.into(), history, flushed, ..Files::default() });
         Self {
@@ -94,6 +103,10 @@ impl Table {
             name,
             no_columns: Projection::new(&schema, Vec::new(), None),
             schema,
+            view,
+            base,
+            is_retired: false.into(),
+            cache_owner: Owner::new(),
             options: options.into(),
             cache: cache.clone(),
             block_rows,
@@ -117,8 +130,22 @@ impl Table {
         Error::NotFound(Object::Table(self.name.to_string()))
     }
 
-    pub(crate) fn check_exists(&self, writer: &Writer) -> Result<()> {
-        if writer.is_dropped { Err(self.not_found()) } else { Ok(()) }
+    #[inline]
+    pub(crate) fn check_current(&self) -> Result<()> {
+        if self.is_retired.load(Ordering::Acquire) { Err(self.not_found()) } else { Ok(()) }
+    }
+
+    /// Whoever holds the same lock of several tables takes them in this order.
+    pub(crate) fn lock_rank(&self) -> (bool, TableId) {
+        (self.view.is_some(), self.id)
+    }
+
+    /// Sets the memtable aside for a flush. The caller holds the writer, and nothing is frozen.
+    pub(crate) fn freeze(&self) {
+        let mut contents = self.contents.write();
+        if contents.active.seqs().is_some() {
+            contents.frozen = Some(std::mem::replace(&mut contents.active, Memtable::new()));
+        }
     }
 
     pub(crate) fn manifest_entry(&self, files: &Files) -> TableEntry {
@@ -126,6 +153,7 @@ impl Table {
             id: self.id,
             name: self.name.clone(),
             schema: self.schema.clone(),
+            view: self.view.clone(),
             options: self.options.load_full(),
             flushed: files.flushed,
             segments: files.segments.iter().map(|segment| segment.entry).collect(),

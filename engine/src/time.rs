@@ -20,6 +20,24 @@ impl Timestamp {
         Self(self.0.wrapping_add(micros))
     }
 
+    /// Where the provisional timestamps of a transaction start. No real one comes near.
+    const PROVISIONAL: i64 = i64::MAX - (1 << 48);
+
+    /// That of a transaction's statement number `statement`, from 0.
+    pub(crate) fn provisional(statement: i64) -> Self {
+        Self(Self::PROVISIONAL + 2 * statement)
+    }
+
+    pub(crate) fn is_provisional(self) -> bool {
+        self.0 >= Self::PROVISIONAL - 1
+    }
+
+    /// What it becomes if a transaction's first statement is stamped `first`.
+    #[inline]
+    pub(crate) fn settled(self, first: Self) -> Self {
+        if self.is_provisional() { first.offset(self.0 - Self::PROVISIONAL) } else { self }
+    }
+
     /// The first timestamp whose collection tombstone, one below it, also lies above `self`.
     pub fn next_write(self) -> Self {
         Self(self.0.saturating_add(2))
@@ -52,6 +70,7 @@ impl ServerTime {
 pub struct SeqNo(pub(crate) u64);
 
 impl SeqNo {
+    pub(crate) const FIRST: Self = Self(1);
     pub(crate) const MAX: Self = Self(u64::MAX);
 
     pub(crate) fn next(self) -> Self {

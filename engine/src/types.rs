@@ -1,201 +1,174 @@
-//! Column types, and values as the engine stores them.
+//! The types of columns: scalars, and what is made of them.
 
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit, i256};
-use rust_decimal::Decimal;
+use arrow::datatypes::{DataType, Field, Fields};
 use serde::{Deserialize, Serialize};
 
-use crate::codec::Decoded;
-use crate::error::Malformed;
+use crate::error::{Error, Result};
+use crate::scalar::ScalarType;
+use crate::schema::TableName;
 
-/// Enough digits to hold every `rust_decimal` value at one scale.
-pub const DECIMAL_PRECISION: u8 = 57;
-pub const DECIMAL_SCALE: u8 = 28;
-pub(crate) const TIME_ZONE: &str = "+00:00";
+const DEPTH_MAX: usize = 16;
+/// User types that each hold the last one twice would otherwise grow exponentially.
+const SCALARS_MAX: usize = 10_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum ScalarType {
-    Boolean,
-    TinyInt,
-    SmallInt,
-    Int,
-    BigInt,
-    Real,
-    Double,
-    Text,
-    Blob,
-    /// Microseconds since 1970.
-    Timestamp,
-    /// Days since 1970.
-    Date,
-    /// Nanoseconds since midnight.
-    Time,
-    Uuid,
-    Decimal,
-    Numeric {
-        precision: u8,
-        scale: u8,
-    },
-}
+/// Arrow has no sets, so a list whose items have this name stands for one.
+pub const SET_ITEM_NAME: &str = "element";
 
-impl ScalarType {
-    /// The width in bytes of a type stored as [`Datum::Word`].
-    pub(crate) fn word_bytes(self) -> Option<usize> {
-        match self {
-            Self::Boolean | Self::TinyInt => Some(1),
-            Self::SmallInt => Some(2),
-            Self::Int | Self::Real | Self::Date => Some(4),
-            Self::BigInt | Self::Double | Self::Timestamp | Self::Time => Some(8),
-            Self::Text | Self::Blob | Self::Uuid | Self::Decimal | Self::Numeric { .. } => None,
-        }
-    }
-
-    /// Whether the Arrow array is the stored values under another name.
-    pub(crate) fn shares_stored_buffers(self) -> bool {
-        !matches!(self, Self::Boolean | Self::Uuid | Self::Decimal | Self::Numeric { .. })
-    }
-
-    pub fn arrow(self) -> DataType {
-        match self {
-            Self::Boolean => DataType::Boolean,
-            Self::TinyInt => DataType::Int8,
-            Self::SmallInt => DataType::Int16,
-            Self::Int => DataType::Int32,
-            Self::BigInt => DataType::Int64,
-            Self::Real => DataType::Float32,
-            Self::Double => DataType::Float64,
-            Self::Text => DataType::Utf8View,
-            Self::Blob => DataType::BinaryView,
-            Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some(TIME_ZONE.into())),
-            Self::Date => DataType::Date32,
-            Self::Time => DataType::Time64(TimeUnit::Nanosecond),
-            Self::Uuid => DataType::FixedSizeBinary(16),
-            Self::Decimal => DataType::Decimal256(DECIMAL_PRECISION, DECIMAL_SCALE as i8),
-            Self::Numeric { precision, scale } => DataType::Decimal128(precision, scale as i8),
-        }
-    }
-}
-
-impl fmt::Display for ScalarType {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Numeric { precision, scale } => write!(f, "numeric({precision}, {scale})"),
-            named_by_variant => f.write_str(&format!("{named_by_variant:?}").to_lowercase()),
-        }
-    }
-}
-
-/// A collection stores one cell for each element, told apart by their paths.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Whether a value is frozen is a matter of its column. Within another value it always is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ColumnType {
     Scalar(ScalarType),
-    /// The path is the element.
-    Set(ScalarType),
-    /// The path is a position.
-    List(ScalarType),
-    /// The path is the key.
-    Map(ScalarType, ScalarType),
+    Set(Arc<Self>),
+    List(Arc<Self>),
+    Map(Arc<Self>, Arc<Self>),
+    Tuple(Arc<[Self]>),
+    User(Arc<UserType>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct UserType {
+    pub name: TableName,
+    /// Stored values know a field by its position, so fields are only ever added at the end.
+    pub fields: Vec<(String, ColumnType)>,
+}
+
+impl From<ScalarType> for ColumnType {
+    fn from(scalar_type: ScalarType) -> Self {
+        Self::Scalar(scalar_type)
+    }
 }
 
 impl ColumnType {
-    pub fn is_collection(self) -> bool {
-        self.scalar().is_none()
+    pub fn list_of(element: impl Into<Self>) -> Self {
+        Self::List(Arc::new(element.into()))
     }
 
-    pub fn scalar(self) -> Option<ScalarType> {
+    #[inline]
+    pub fn scalar(&self) -> Option<ScalarType> {
+        if let Self::Scalar(scalar) = self { Some(*scalar) } else { None }
+    }
+
+    pub fn is_collection(&self) -> bool {
+        matches!(self, Self::Set(_) | Self::List(_) | Self::Map(..))
+    }
+
+    #[inline]
+    pub(crate) fn word_bytes(&self) -> Option<usize> {
+        self.scalar()?.word_bytes()
+    }
+
+    /// The types that it is directly made of.
+    pub fn parts(&self) -> impl Iterator<Item = &Self> {
+        let count = match self {
+            Self::Scalar(_) => 0,
+            Self::Set(_) | Self::List(_) => 1,
+            Self::Map(..) => 2,
+            Self::Tuple(fields) => fields.len(),
+            Self::User(user_type) => user_type.fields.len(),
+        };
+        (0..count).filter_map(|index| self.item_type(index))
+    }
+
+    /// The type of a value's item number `index`. A map's items are keys and values in turn.
+    #[inline]
+    pub fn item_type(&self, index: usize) -> Option<&Self> {
         match self {
-            Self::Scalar(scalar) => Some(scalar),
-            _ => None,
+            Self::Scalar(_) => None,
+            Self::Set(element) | Self::List(element) => Some(element),
+            Self::Map(key, value) => Some(if index.is_multiple_of(2) { key } else { value }),
+            Self::Tuple(fields) => fields.get(index),
+            Self::User(user_type) => user_type.fields.get(index).map(|(_, field)| field),
         }
     }
 
-    /// The type of a cell's value.
-    pub fn cell_type(self) -> ScalarType {
-        let (Self::Scalar(value) | Self::Set(value) | Self::List(value) | Self::Map(_, value)) =
-            self;
-        value
+    /// Whether `matches` takes this type or any within it.
+    pub fn has(&self, matches: &impl Fn(&Self) -> bool) -> bool {
+        matches(self) || self.parts().any(|part| part.has(matches))
     }
 
-    pub fn arrow(self) -> DataType {
+    pub fn has_scalar(&self, scalar_type: ScalarType) -> bool {
+        self.has(&|part| part.scalar() == Some(scalar_type))
+    }
+
+    /// The type of what tells apart the cells of a value that is not frozen: a set's element, a
+    /// map's key, the time at which a list's element was added, or a field's position.
+    pub fn path_type(&self) -> &Self {
+        match self {
+            Self::Set(path) | Self::Map(path, _) => path,
+            Self::List(_) => &Self::Scalar(ScalarType::TimeUuid),
+            _ => &Self::Scalar(ScalarType::SmallInt),
+        }
+    }
+
+    /// The type of the value in the cell at `path`.
+    pub fn cell_type(&self, path: &[u8]) -> &Self {
+        match self {
+            _ if path.is_empty() => self,
+            Self::Set(value) | Self::List(value) | Self::Map(_, value) => value,
+            _ => self.item_type(crate::key_part::field_position(path)).unwrap_or(self),
+        }
+    }
+
+    pub fn check_limits(&self) -> Result<()> {
+        fn fits(column_type: &ColumnType, depth: usize, scalars: &mut usize) -> bool {
+            *scalars += usize::from(column_type.scalar().is_some());
+            depth <= DEPTH_MAX
+                && *scalars <= SCALARS_MAX
+                && column_type.parts().all(|part| fits(part, depth + 1, scalars))
+        }
+        let message =
+            || format!("a type nests at most {DEPTH_MAX} deep, with {SCALARS_MAX} fields in all");
+        fits(self, 0, &mut 0).then_some(()).ok_or_else(|| Error::LimitExceeded(message()))
+    }
+
+    /// The fields of a tuple are named by their positions, from 1.
+    pub fn arrow(&self) -> DataType {
+        let field = |name: &str, of: &Self| Field::new(name, of.arrow(), true);
         match self {
             Self::Scalar(scalar) => scalar.arrow(),
-            Self::Set(_) | Self::List(_) => DataType::List(self.element_field()),
-            Self::Map(..) => DataType::Map(self.element_field(), false),
+            Self::Set(element) => DataType::List(field(SET_ITEM_NAME, element).into()),
+            Self::List(element) => DataType::new_list(element.arrow(), true),
+            Self::Map(key, value) => {
+                let entry = vec![field("key", key).with_nullable(false), field("value", value)];
+                DataType::Map(Field::new_struct("entries", entry, false).into(), false)
+            }
+            Self::Tuple(fields) => DataType::Struct(
+                (1..).zip(&**fields).map(|(n, of): (u32, _)| field(&n.to_string(), of)).collect(),
+            ),
+            Self::User(user_type) => DataType::Struct(Fields::from_iter(
+                user_type.fields.iter().map(|(name, of)| field(name, of)),
+            )),
         }
     }
+}
 
-    pub(crate) fn element_field(self) -> FieldRef {
-        let value = self.cell_type().arrow();
-        Arc::new(match self {
-            Self::Map(key, _) => {
-                let entry =
-                    [Field::new("key", key.arrow(), false), Field::new("value", value, true)];
-                Field::new_struct("entries", entry.to_vec(), false)
-            }
-            _ => Field::new_list_field(value, true),
-        })
+/// As CQL writes it, given how to write the name of a user type.
+pub struct TypeText<'a>(pub &'a ColumnType, pub fn(&str) -> String);
+
+impl fmt::Display for TypeText<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self(column_type, quoted) = *self;
+        let word = match column_type {
+            ColumnType::Scalar(scalar) => return scalar.fmt(f),
+            ColumnType::User(user_type) => return f.write_str(&quoted(&user_type.name.table)),
+            ColumnType::Set(_) => "set",
+            ColumnType::List(_) => "list",
+            ColumnType::Map(..) => "map",
+            ColumnType::Tuple(_) => "tuple",
+        };
+        let parts = column_type.parts().map(|part| match part {
+            ColumnType::Scalar(scalar) => scalar.to_string(),
+            _ => format!("frozen<{}>", TypeText(part, quoted)),
+        });
+        write!(f, "{word}<{}>", parts.collect::<Vec<_>>().join(", "))
     }
 }
 
 impl fmt::Display for ColumnType {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Scalar(scalar) => scalar.fmt(f),
-            Self::Set(element) => write!(f, "set<{element}>"),
-            Self::List(element) => write!(f, "list<{element}>"),
-            Self::Map(key, value) => write!(f, "map<{key}, {value}>"),
-        }
+        TypeText(self, str::to_owned).fmt(f)
     }
-}
-
-/// A stored value. Its column's type says how to read it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Datum<'a> {
-    /// What tombstones, row markers and set elements hold.
-    Empty,
-    /// A fixed-width value, sign-extended. Floats are their bits.
-    Word(i64),
-    Bytes(&'a [u8]),
-}
-
-impl<'a> Datum<'a> {
-    pub(crate) fn word(self) -> i64 {
-        if let Self::Word(word) = self { word } else { 0 }
-    }
-
-    pub(crate) fn bytes(self) -> &'a [u8] {
-        if let Self::Bytes(bytes) = self { bytes } else { &[] }
-    }
-}
-
-/// Appends the scale and then the shortest two's-complement mantissa, both big-endian.
-/// That is Cassandra's form, on whose bytes a tie between timestamps is broken.
-pub fn encode_decimal(decimal: Decimal, out: &mut Vec<u8>) {
-    let mantissa = decimal.mantissa();
-    let sign_bits = (mantissa ^ (mantissa >> 127)).leading_zeros() as usize;
-    out.extend_from_slice(&decimal.scale().to_be_bytes());
-    out.extend_from_slice(&mantissa.to_be_bytes()[(sign_bits - 1) / 8..]);
-}
-
-/// An encoded decimal, times ten to the power of `scale`.
-pub(crate) fn scaled_decimal(bytes: &[u8], scale: u8) -> Decoded<i256> {
-    let (own_scale, digits) = bytes.split_first_chunk().ok_or(Malformed)?;
-    let sign = i128::from(*digits.first().ok_or(Malformed)? as i8 >> 7);
-    let mantissa = digits.iter().fold(sign, |mantissa, byte| mantissa << 8 | i128::from(*byte));
-    let exponent = u32::from(scale).checked_sub(u32::from_be_bytes(*own_scale)).ok_or(Malformed)?;
-    Ok(i256::from_i128(mantissa).wrapping_mul(i256::from_i128(10i128.pow(exponent))))
-}
-
-/// The decimal `mantissa / 10^scale` without trailing zeros, if `rust_decimal` can hold it.
-pub fn unscaled_decimal(mut mantissa: i256, mut scale: u8) -> Option<Decimal> {
-    for digits in [16, 8, 4, 2, 1, 1] {
-        let power = i256::from_i128(10i128.pow(digits.into()));
-        while scale >= digits && mantissa.wrapping_rem(power) == i256::ZERO {
-            mantissa = mantissa.wrapping_div(power);
-            scale -= digits;
-        }
-    }
-    Decimal::try_from_i128_with_scale(mantissa.to_i128()?, scale.into()).ok()
 }

@@ -1,52 +1,51 @@
-//! One commit to one table.
+//! One statement's changes, to one table or several.
 
 use std::sync::Arc;
 
 use parking_lot::MutexGuard;
+use smallvec::SmallVec;
 
-use crate::catalog::FileChange;
 use crate::cell::{self, Cause, Cell, Cells, Deletion};
-use crate::chunk_file::UnlistedFile;
+use crate::changes::{self, Changes};
+use crate::commit;
 use crate::engine::Core;
-use crate::error::{Error, Result};
-use crate::key::{KEY_BYTES_MAX, KeyRange};
-use crate::log::PREFIX_BYTES;
-use crate::memtable::Memtable;
-use crate::mutation::{self, Mutation};
+use crate::error::Result;
+use crate::key::KeyRange;
+use crate::load::SortedLoad;
 use crate::reconcile::reconcile;
-use crate::row::{self, Base};
-use crate::scan::{self, Hint};
-use crate::schema::{ColumnId, ColumnSet, Schema};
-use crate::segment::{SegmentEntry, SegmentWriter};
+use crate::row::Base;
+use crate::schema::ColumnId;
 use crate::snapshot::Snapshot;
-use crate::sorter::Sorter;
-use crate::sources::{Purpose, Walk};
-use crate::span::{Covers, Level, Span};
+use crate::span::{Level, Span};
 use crate::table::{Table, Writer};
 use crate::tally::Counts;
 use crate::time::{SeqNo, Timestamp};
+use crate::transaction::Transaction;
 
 const KEPT_RECORD_BYTES_MAX: usize = 64 << 10;
 
-/// Collects changes and applies them all or, if dropped, none. No other write to the table can
+/// Collects changes and applies them all or, if dropped, none. No other write to its tables can
 /// begin meanwhile, so what this one reads stays true until it commits.
 pub struct Write<'a> {
     core: &'a Arc<Core>,
-    table: &'a Arc<Table>,
-    pub(crate) writer: MutexGuard<'a, Writer>,
-    /// The default timestamp and the server time of this commit.
-    pub base: Base,
-    before: Option<Snapshot>,
-    max_timestamp: Timestamp,
-    written: Counts,
-    mutations: usize,
-    /// What no longer fitted in a log record.
-    overflow: Option<Box<Overflow>>,
+    transaction: Option<&'a Transaction>,
+    tables: SmallVec<[TableWrite<'a>; 1]>,
+    /// The last default timestamp that it was given.
+    last_timestamp: Timestamp,
 }
 
-struct Overflow {
-    rows: Sorter,
-    spans: Vec<Span>,
+/// A write's hold on one table.
+pub struct TableWrite<'a> {
+    pub(crate) changes: Changes<'a>,
+    pub(crate) writer: MutexGuard<'a, Writer>,
+    transaction: Option<&'a Transaction>,
+    /// The default timestamp and the server time. In a transaction the timestamp is provisional.
+    pub base: Base,
+    /// A timestamp that no other write has, and never a provisional one.
+    pub epoch: Timestamp,
+    pub(crate) before: Option<Snapshot>,
+    /// The highest timestamp that was committed before, once there is a snapshot.
+    max_committed: Timestamp,
 }
 
 /// A commit that is applied but may not yet be durable.
@@ -57,66 +56,199 @@ pub struct Commit {
     pub tombstones: Counts,
 }
 
-pub(crate) fn check_key(key: &[u8]) -> Result<()> {
-    match key.len() {
-        ..=KEY_BYTES_MAX => Ok(()),
-        len => Err(Error::LimitExceeded(format!(
-            "the primary key takes {len} bytes; the limit is {KEY_BYTES_MAX}"
-        ))),
+impl<'a> Write<'a> {
+    /// Reserves a default timestamp for each of so many `statements`.
+    pub(crate) fn begin(
+        core: &'a Arc<Core>,
+        tables: impl IntoIterator<Item = &'a Arc<Table>>,
+        transaction: Option<&'a Transaction>,
+        statements: u64,
+    ) -> Result<Self> {
+        let mut tables: SmallVec<[_; 1]> = tables.into_iter().collect();
+        tables.sort_unstable_by_key(|table| table.lock_rank());
+        tables.dedup_by(|left, right| Arc::ptr_eq(left, right));
+        tables.iter().try_for_each(|table| core.wait_for_room(table))?;
+        let mut held = SmallVec::<[_; 1]>::new();
+        for table in tables {
+            held.push(TableWrite::hold(core, table, transaction)?);
+        }
+        let base = core.next_base(statements);
+        let timestamp = transaction.map_or(base.timestamp, Transaction::next_timestamp);
+        for table in &mut held {
+            (table.base, table.epoch) = (Base { timestamp, ..base }, base.timestamp);
+        }
+        let last_timestamp = base.timestamp.offset(2 * (statements as i64 - 1));
+        Ok(Self { core, transaction, tables: held, last_timestamp })
+    }
+
+    /// `table` is one of those that it began with.
+    #[inline]
+    pub fn of(&mut self, table: &Table) -> &mut TableWrite<'a> {
+        let held = self.tables.iter_mut().find(|held| held.changes.table.id == table.id);
+        held.expect("the write began with this table")
+    }
+
+    /// The tombstones that a commit would make now, apart from those in views.
+    pub fn tombstones(&self) -> Counts {
+        let mut counts = Counts::default();
+        self.tables.iter().for_each(|table| counts += table.changes.tombstones);
+        counts
+    }
+
+    /// Whether one of its tombstones hides one of its values.
+    pub fn hides_own_value(&mut self) -> Result<bool> {
+        let mut hides = false;
+        for table in &mut self.tables {
+            hides = hides || table.changes.hides_own_value()?;
+        }
+        Ok(hides)
+    }
+
+    /// Commits, or adds the changes to the transaction. Fails with [`crate::Error::Claimed`], and
+    /// changes nothing, if another transaction has read and written one of the same rows.
+    #[inline]
+    pub fn commit(mut self) -> Result<Commit> {
+        let (core, tombstones) = (self.core, self.tombstones());
+        self.tables.iter_mut().try_for_each(|table| table.changes.settle())?;
+        let Some(transaction) = self.transaction else {
+            for TableWrite { changes, .. } in &self.tables {
+                let touched = changes::touched(changes.body(), &changes.segments);
+                core.claims.check(changes.table.id, touched, None)?;
+            }
+            return self.apply();
+        };
+        transaction.stage(&mut self.tables)?;
+        // What this write read must be durable before its caller acts on it.
+        let has_read = self.tables.iter().any(|table| table.before.is_some());
+        Ok(Commit {
+            seq: if has_read { core.log.appended() } else { SeqNo::default() },
+            tombstones,
+        })
+    }
+
+    /// Commits, with no regard for claims.
+    #[inline]
+    pub(crate) fn apply(mut self) -> Result<Commit> {
+        let (core, tombstones) = (self.core, self.tombstones());
+        if self.tables.iter().any(|table| table.writer.has_views) {
+            return self.apply_with_views();
+        }
+        Ok(Commit { seq: commit::apply(core, &mut self.tables, self.last_timestamp)?, tombstones })
+    }
+
+    fn apply_with_views(self) -> Result<Commit> {
+        let catalog = self.core.catalog.load_full();
+        let mut tables: Vec<TableWrite> = self.tables.into_iter().collect();
+        // Views are locked only under their base's lock, so in any order.
+        for index in 0..tables.len() {
+            let base = &mut tables[index];
+            if base.writer.has_views && !base.changes.is_empty() {
+                let (changes, time) = (base.changes.sources()?, base.base);
+                let views = catalog.views_of(base.changes.table).iter();
+                let views = views.map(|view| TableWrite::hold(self.core, view, None));
+                let mut views = views.collect::<Result<Vec<_>>>()?;
+                let mut targets: Vec<_> = views.iter_mut().map(|view| &mut view.changes).collect();
+                crate::view::derive(base.snapshot()?, &changes, &mut targets, time)?;
+                tables.append(&mut views);
+            }
+        }
+        let mut tombstones = Counts::default();
+        tables.iter().for_each(|table| tombstones += table.changes.tombstones);
+        Ok(Commit { seq: commit::apply(self.core, &mut tables, self.last_timestamp)?, tombstones })
     }
 }
 
-impl<'a> Write<'a> {
-    pub(crate) fn begin(core: &'a Arc<Core>, table: &'a Arc<Table>) -> Result<Self> {
-        core.wait_for_room(table)?;
+impl<'a> TableWrite<'a> {
+    #[inline]
+    fn hold(
+        core: &'a Arc<Core>,
+        table: &'a Arc<Table>,
+        transaction: Option<&'a Transaction>,
+    ) -> Result<Self> {
         let mut writer =
             table.writer.try_lock().unwrap_or_else(|| core.blocking(|| table.writer.lock()));
-        table.check_exists(&writer)?;
-        writer.record.clear();
-        writer.record.resize(PREFIX_BYTES, 0);
-        let base = core.next_base();
+        table.check_current()?;
         Ok(Self {
-            core,
-            table,
+            changes: Changes::new(core, table, std::mem::take(&mut writer.record)),
             writer,
-            base,
+            transaction,
+            base: Base::default(),
+            epoch: Timestamp::default(),
             before: None,
-            max_timestamp: Timestamp::MIN,
-            written: Counts::default(),
-            mutations: 0,
-            overflow: None,
+            max_committed: Timestamp::MIN,
         })
     }
 
     /// The table with every earlier commit, durable yet or not, and without this one.
-    pub fn snapshot(&mut self) -> &Snapshot {
-        let Self { core, table, base, .. } = self;
-        self.before
-            .get_or_insert_with(|| core.snapshot_at(table, core.log.appended(), base.written_at))
+    #[inline]
+    pub fn snapshot(&mut self) -> Result<&Snapshot> {
+        let Changes { core, table, .. } = self.changes;
+        Ok(match &mut self.before {
+            Some(before) => before,
+            before => {
+                let mut snapshot =
+                    core.snapshot_at(table, core.log.appended(), self.base.written_at);
+                self.max_committed = snapshot.max_timestamp();
+                self.transaction.iter().try_for_each(|own| own.add_to(&mut snapshot))?;
+                before.insert(snapshot)
+            }
+        })
     }
 
-    pub fn put(&mut self, key: &[u8], cells: &[Cell]) -> Result<()> {
-        check_key(key)?;
-        let timestamps = || cells.iter().map(|cell| cell.timestamp);
-        let Some(max_timestamp) = timestamps().max() else { return Ok(()) };
-        self.max_timestamp = self.max_timestamp.max(max_timestamp);
-        if let Some(late_writes) = &mut self.writer.late_writes {
-            late_writes.note(key, timestamps().fold(max_timestamp, Timestamp::min));
+    /// The table as it would be after a commit now.
+    pub fn outcome(&mut self) -> Result<Snapshot> {
+        let mut outcome = self.snapshot()?.clone();
+        outcome.sources.add(self.changes.sources()?);
+        Ok(outcome)
+    }
+
+    /// The default timestamp of a write that reads `key` first. It must win over what it read,
+    /// however far ahead that was stamped.
+    #[inline]
+    pub fn timestamp_above(&mut self, key: &[u8]) -> Result<Timestamp> {
+        self.snapshot()?;
+        let (mut newest, epoch) = (Timestamp::MIN, self.epoch);
+        if self.max_committed.next_write() > epoch {
+            let sources = &self.snapshot()?.sources;
+            for key in [key, sources.schema.partition_of(key)] {
+                sources.with_row(key, |row, cover| {
+                    let timestamps = row.iter().map(|cell| cell.timestamp);
+                    let timestamps = timestamps.chain(cover.map(|cover| cover.timestamp));
+                    newest = timestamps.filter(|at| !at.is_provisional()).fold(newest, Ord::max);
+                })?;
+            }
         }
-        self.written.add_written(&self.table.schema, cells);
-        mutation::encode_row(self.table.id, key, cells, &mut self.writer.record);
-        self.note_mutation()
+        Ok(if newest.next_write() > epoch { newest.next_write() } else { self.base.timestamp })
+    }
+
+    #[inline]
+    pub fn put(&mut self, key: &[u8], cells: &[Cell]) -> Result<()> {
+        self.changes.put(key, cells)
+    }
+
+    /// An empty range makes no tombstone.
+    pub fn put_span(&mut self, span: &Span) -> Result<()> {
+        if span.range.is_empty() { Ok(()) } else { self.changes.put_span(span) }
+    }
+
+    /// Stamps all its rows with `timestamp`, and returns how many were replaced by a later one.
+    pub fn put_load(&mut self, load: SortedLoad, timestamp: Timestamp) -> Result<u64> {
+        load.add_to(&mut self.changes, Base { timestamp, ..self.base })
     }
 
     /// Like [`Self::put`], and returns whether the tombstones end a live row.
-    pub fn delete(&mut self, key: &[u8], tombstones: &[Cell]) -> Result<bool> {
+    #[inline]
+    pub fn delete(&mut self, key: &[u8], tombstones: &[Cell], is_known_live: bool) -> Result<bool> {
         self.put(key, tombstones)?;
-        let snapshot = self.snapshot();
+        let snapshot = self.snapshot()?;
         if let [Cell { column: ColumnId::ROW, timestamp, .. }] = tombstones
             && *timestamp >= snapshot.max_timestamp()
-            && let Some(found) = snapshot.read_plain_row(key, &snapshot.table.no_columns)?
         {
-            return Ok(found.rows > 0);
+            if is_known_live {
+                return Ok(true);
+            } else if let Some(found) = snapshot.read_plain_row(key, &snapshot.table.no_columns)? {
+                return Ok(found.rows > 0);
+            }
         }
         let ends_row = snapshot.sources.with_row(key, |before, cover| {
             cell::is_live(before, snapshot.now) && {
@@ -128,132 +260,34 @@ impl<'a> Write<'a> {
         Ok(ends_row && (!snapshot.schema().is_static_key(key) || snapshot.shows_static_row(key)?))
     }
 
-    /// Returns how many live rows the tombstone hides.
-    pub fn delete_span(
-        &mut self,
-        level: Level,
-        range: KeyRange,
-        timestamp: Timestamp,
-    ) -> Result<u64> {
-        if range.is_empty() {
+    pub fn span(&self, level: Level, range: KeyRange, timestamp: Timestamp) -> Span {
+        let deletion = Deletion { timestamp, at: self.base.written_at, cause: Cause::Delete };
+        Span { level, range, deletion }
+    }
+
+    /// Like [`Self::put_span`], and returns how many live rows the tombstone hides.
+    pub fn delete_span(&mut self, span: &Span) -> Result<u64> {
+        if span.range.is_empty() {
             return Ok(0);
         }
-        check_key(&range.start)?;
-        let deletion = Deletion { timestamp, at: self.base.written_at, cause: Cause::Delete };
-        let span = Span { level, range, deletion };
-        self.max_timestamp = self.max_timestamp.max(timestamp);
-        self.written.add(level.kind(), Some(deletion.cause), 1);
-        mutation::encode_span(self.table.id, &span, &mut self.writer.record);
-        self.note_mutation()?;
-
-        let core = self.core;
-        let snapshot = self.snapshot();
-        let mut hidden = core.count_rows(snapshot.keys_in(span.range.clone()))?;
-        if hidden > 0 && snapshot.max_timestamp() > timestamp {
-            let mut after = snapshot.clone();
-            let range = span.range.clone();
-            after.sources.proposed = Some(Box::new(span));
-            hidden = core.blocking(|| count_lost_rows(snapshot, &after, &range))?;
+        self.put_span(span)?;
+        let Changes { core, table, .. } = self.changes;
+        let snapshot = self.snapshot()?;
+        let hidden = core.count_rows(snapshot.keys_in(span.range.clone()))?;
+        if hidden == 0 || snapshot.max_timestamp() <= span.deletion.timestamp {
+            return Ok(hidden);
         }
-        Ok(hidden)
-    }
-
-    /// The tombstones that a commit would make now.
-    pub fn tombstones(&self) -> Counts {
-        self.written
-    }
-
-    fn note_mutation(&mut self) -> Result<()> {
-        self.mutations += 1;
-        if self.writer.record.len() - PREFIX_BYTES > self.core.budget.logged_commit_bytes {
-            self.move_to_overflow()
-        } else {
-            Ok(())
-        }
-    }
-
-    fn move_to_overflow(&mut self) -> Result<()> {
-        let overflow = self.overflow.get_or_insert_with(|| {
-            Box::new(Overflow { rows: Sorter::new(self.core.clone()), spans: Vec::new() })
-        });
-        for mutation in mutation::decode(&self.writer.record[PREFIX_BYTES..]) {
-            match mutation?.1 {
-                Mutation::Row { key, row } => overflow.rows.push(key, row)?,
-                Mutation::Span(span) => overflow.spans.push(span),
-            }
-        }
-        self.writer.record.truncate(PREFIX_BYTES);
-        Ok(())
-    }
-
-    fn commit_overflow(&mut self) -> Result<SeqNo> {
-        self.move_to_overflow()?;
-        let Overflow { rows, spans } = *self.overflow.take().expect("it was just filled");
-        let (schema, covers) = (&self.table.schema, Covers::new(&spans, &KeyRange::all()));
-        let mut segment =
-            SegmentWriter::create(&self.core.directory, schema, self.table.block_rows)?;
-        let join = |_: &[u8], row: &mut Vec<u8>, later: &[u8]| {
-            let (earlier, mut cells) = (std::mem::take(row), Cells::new());
-            row::decode(&earlier, &mut cells).and_then(|()| row::decode(later, &mut cells))?;
-            reconcile(&mut cells, None, schema);
-            row::encode(&cells, row);
-            Ok(())
-        };
-        rows.finish(join, |key, row| {
-            let mut cells = Cells::new();
-            row::decode(row, &mut cells)?;
-            reconcile(&mut cells, None, schema);
-            segment.push_row(key, &cells)
-        })?;
-        covers.pieces.into_iter().try_for_each(|piece| segment.push_span(piece))?;
-        self.commit_segment(segment.finish()?, Base::default())
-    }
-
-    /// Commits a segment in place of a log record.
-    pub(crate) fn commit_segment(
-        &mut self,
-        file: Option<UnlistedFile>,
-        time_offset: Base,
-    ) -> Result<SeqNo> {
-        // No crash may keep this and lose a commit from before it.
-        let seq = self.core.log.appended();
-        self.core.log.sync_through(seq)?;
-        let segment = file.map(|file| (SegmentEntry { id: file.id, time_offset }, file));
-        let change =
-            FileChange { segment, changes_reads: true, visible_from: seq, ..FileChange::default() };
-        self.core.change_files(self.table, change).map(|()| seq)
-    }
-
-    pub fn commit(mut self) -> Result<Commit> {
-        let Self { core, table, max_timestamp, written: tombstones, .. } = self;
-        if self.overflow.is_some() {
-            return Ok(Commit { seq: core.blocking(|| self.commit_overflow())?, tombstones });
-        }
-        let record = &mut self.writer.record;
-        if record.len() == PREFIX_BYTES {
-            // What this write read must be durable before its caller acts on it.
-            return Ok(Commit { seq: core.log.appended(), tombstones });
-        }
-        let covers_all = self.mutations == 1
-            && self.before.take().is_some_and(|before| before.max_timestamp() < max_timestamp);
-        let memtable = table.contents.read().active.clone();
-        let bytes_before = memtable.bytes();
-        let seq = core.log.append(record, self.base.timestamp, |seq, body| {
-            memtable.begin_commit(seq, max_timestamp);
-            for mutation in mutation::decode(body) {
-                apply(&memtable, &table.schema, seq, mutation?.1)?;
-            }
-            update_hints(table, seq, body, covers_all)
-        })?;
-        core.note_memtable_growth(bytes_before, memtable.bytes());
-        Ok(Commit { seq, tombstones })
+        let (mut after, mut alone) = (snapshot.clone(), Changes::new(core, table, Vec::new()));
+        alone.put_span(span)?;
+        after.sources.add(alone.sources()?);
+        core.blocking(|| count_lost_rows(snapshot, &after, &span.range))
     }
 }
 
-impl Drop for Write<'_> {
+impl Drop for TableWrite<'_> {
     fn drop(&mut self) {
-        if self.writer.record.capacity() > KEPT_RECORD_BYTES_MAX {
-            self.writer.record = Vec::new();
+        if self.changes.record.capacity() <= KEPT_RECORD_BYTES_MAX {
+            self.writer.record = std::mem::take(&mut self.changes.record);
         }
     }
 }
@@ -264,55 +298,12 @@ fn count_lost_rows(before: &Snapshot, after: &Snapshot, range: &KeyRange) -> Res
     let mut lost = count(before)? - count(after)?;
     if before.schema().has_statics() {
         // A static row that shows once its partition's rows are gone is not one of them.
-        let mut walk = Walk::new(range.clone(), false, Purpose::Read);
-        while let Some(gathered) = walk.next_window(&before.sources)? {
-            gathered.for_each_row(|key, _| {
-                let shows = |snapshot: &Snapshot| snapshot.shows_static_row(key);
-                lost += u64::from(
-                    before.schema().is_static_key(key) && shows(after)? && !shows(before)?,
-                );
-                Ok(())
-            })?;
-        }
+        before.for_each_row(range.clone(), |key, _| {
+            let shows = |snapshot: &Snapshot| snapshot.shows_static_row(key);
+            lost +=
+                u64::from(before.schema().is_static_key(key) && shows(after)? && !shows(before)?);
+            Ok(())
+        })?;
     }
     Ok(lost)
-}
-
-pub(crate) fn apply(
-    memtable: &Memtable,
-    schema: &Schema,
-    seq: SeqNo,
-    mutation: Mutation,
-) -> Result<()> {
-    match mutation {
-        Mutation::Row { key, row } => memtable.insert_row(seq, key, row, schema)?,
-        Mutation::Span(span) => memtable.insert_span(seq, span),
-    }
-    Ok(())
-}
-
-/// `covers_all` says that the commit is one mutation, with the highest timestamp in the table.
-fn update_hints(table: &Table, seq: SeqNo, body: &[u8], covers_all: bool) -> Result<()> {
-    let mut hints = table.hints.lock();
-    for mutation in mutation::decode(if hints.is_empty() { &[] } else { body }) {
-        match mutation?.1 {
-            Mutation::Row { key, .. } => {
-                hints.note_write(&KeyRange::only(key), false);
-            }
-            // Deleting ever longer prefixes of a queue would otherwise end its hint each time. A
-            // partition tombstone is left out, since a wider piece can start at the same key.
-            Mutation::Span(span) => {
-                if hints.note_write(&span.range, true)
-                    && covers_all
-                    && span.level != Level::Partition
-                {
-                    let (range, tally) = (span.range.clone(), scan::tally_of(&span, &table.schema));
-                    let hint =
-                        Hint { core: range.clone(), range, tally, seq, time: span.deletion.at };
-                    hints.insert(hint, &ColumnSet::default());
-                }
-            }
-        }
-    }
-    Ok(())
 }

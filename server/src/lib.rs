@@ -1,5 +1,6 @@
 //! The commands of the `barrow` binary, and its Postgres wire server.
 
+mod dump;
 mod run;
 mod serve;
 mod wire;
@@ -10,6 +11,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+pub use dump::{dump, load};
 pub use run::{Format, ScriptSource, run};
 pub use serve::{accept_connections, serve};
 

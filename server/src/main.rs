@@ -48,6 +48,25 @@ enum Command {
         #[command(flatten)]
         settings: Settings,
     },
+    /// Print what a table stores, tombstones included, as sstabledump JSON. Works beside a server.
+    Dump {
+        #[arg(long, value_name = "DIR")]
+        data: PathBuf,
+        /// Print one line for each partition, and no array around them.
+        #[arg(short, long)]
+        lines: bool,
+        /// With its keyspace, if several have a table of that name.
+        table: String,
+    },
+    /// Load sstabledump JSON into an existing table, in one commit.
+    Load {
+        #[arg(long, value_name = "DIR")]
+        data: PathBuf,
+        table: String,
+        /// Arrays or JSON Lines; - is standard input.
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+    },
 }
 
 #[derive(Args)]
@@ -88,6 +107,12 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Serve { data, listen, settings } => {
             barrow_server::serve(&data, &listen, settings.read()?).map(|()| ExitCode::SUCCESS)
+        }
+        Command::Dump { data, lines, table } => {
+            barrow_server::dump(&data, &table, lines).map(|()| ExitCode::SUCCESS)
+        }
+        Command::Load { data, table, files } => {
+            barrow_server::load(&data, &table, &files).map(|()| ExitCode::SUCCESS)
         }
         Command::Run { data, format, commands, files, settings } => {
             let files = files.into_iter().map(|path| {

@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use barrow_engine::{self as engine, Engine, Object, Table, TableOptions};
 
+use barrow_engine::{Engine, Table};
+
+use crate::binder::Binder;
 use crate::database::Shared;
 use crate::ddl;
-use crate::error::{Error, Report, Result, code};
+use crate::error::{Error, Result};
+use crate::planner::Planner;
 use crate::response::Response;
 use crate::scope::{SYSTEM_KEYSPACE, Scope};
 use crate::settings::{Config, Settings};
-use crate::syntax::{Command, CreateTable, Name, TableRef};
+use crate::syntax::{Command, TableRef};
 
 const COMPACTION_COUNTS: [&str; 4] =
     ["tombstones_purged", "tombstones_kept", "bytes_before", "bytes_after"];
@@ -26,6 +29,7 @@ pub(crate) fn schema(command: &Command) -> Option<SchemaRef> {
             .into_iter()
             .chain(COMPACTION_COUNTS.map(|name| Field::new(name, DataType::Int64, true)))
             .collect(),
+        Command::Describe(described) => return Some(ddl::describe_schema(described)),
         _ => return None,
     };
     Some(Arc::new(Schema::new(fields)))
@@ -57,7 +61,7 @@ pub(crate) fn run(command: &Command, shared: &Shared, settings: &mut Settings) -
         }
         Command::Use(name) => {
             if name.text != SYSTEM_KEYSPACE {
-                check_keyspace_exists(&scope, name)?;
+                scope.check_keyspace(name)?;
             }
             settings.search_path = [name.text.clone()].into();
             done("USE", Vec::new())
@@ -76,10 +80,14 @@ pub(crate) fn run(command: &Command, shared: &Shared, settings: &mut Settings) -
         Command::Compact(table) => {
             rows("COMPACT", engine.blocking(|| compact(engine, &tables(&scope, table.as_ref())?))?)
         }
-        definition => {
-            let (tag, notices) = engine.blocking(|| define(definition, engine, &scope))?;
-            done(tag, notices)
-        }
+        Command::Describe(described) => rows("DESCRIBE", ddl::describe(described, &scope)?),
+        Command::Define(definition) => engine.blocking(|| {
+            let definer = engine.define();
+            let scope = Scope { catalog: engine.catalog(), ..scope };
+            let planner = Planner { shared, scope: &scope, binder: Binder::default() };
+            let mut defining = ddl::Defining::new(&definer, &planner);
+            defining.run(definition).and_then(|()| done(definition.tag, defining.notices))
+        }),
     }
 }
 
@@ -118,109 +126,4 @@ fn compact(engine: &Engine, tables: &[Arc<Table>]) -> Result<Vec<ArrayRef>> {
         .into_iter()
         .chain(counts.map(|column| Arc::new(Int64Array::from(column)) as ArrayRef))
         .collect())
-}
-
-fn check_keyspace_exists(scope: &Scope, name: &Name) -> Result<()> {
-    match scope.catalog.keyspaces.contains(&name.text) {
-        true => Ok(()),
-        false => {
-            Err(Error::from(engine::Error::NotFound(Object::Keyspace(name.text.clone())))
-                .at(name.at))
-        }
-    }
-}
-
-fn check_not_reserved(keyspace: &Name) -> Result<()> {
-    match keyspace.text.as_str() {
-        SYSTEM_KEYSPACE | "pg_catalog" | "information_schema" => Err(Error::new(
-            code::RESERVED_NAME,
-            format!("keyspace \"{}\" is reserved", keyspace.text),
-        )
-        .at(keyspace.at)),
-        _ => ddl::check_name(keyspace),
-    }
-}
-
-/// `IF EXISTS` and `IF NOT EXISTS` turn errors with these codes into a notice.
-fn tolerate(result: Result<Vec<Report>>, is_tolerant: bool, codes: &[&str]) -> Result<Vec<Report>> {
-    match result {
-        Err(error) if is_tolerant && codes.contains(&error.code) => {
-            Ok(vec![Report::notice(format!("{error}, skipping"))])
-        }
-        result => result,
-    }
-}
-
-fn define(
-    command: &Command,
-    engine: &Engine,
-    scope: &Scope,
-) -> Result<(&'static str, Vec<Report>)> {
-    let unknown_table = &[code::UNKNOWN_TABLE];
-    Ok(match command {
-        Command::CreateKeyspace { name, if_not_exists, properties } => {
-            check_not_reserved(name)?;
-            let notices = ddl::check_keyspace_options(properties)?;
-            let created = engine
-                .create_keyspace(&name.text)
-                .map(|()| notices)
-                .map_err(|error| Error::from(error).at(name.at));
-            ("CREATE KEYSPACE", tolerate(created, *if_not_exists, &[code::DUPLICATE_SCHEMA])?)
-        }
-        Command::AlterKeyspace { name, properties } => {
-            check_keyspace_exists(scope, name)?;
-            ("ALTER KEYSPACE", ddl::check_keyspace_options(properties)?)
-        }
-        Command::DropKeyspace { name, if_exists, with_tables } => {
-            check_not_reserved(name)?;
-            if !with_tables && scope.catalog.tables.keys().any(|table| table.keyspace == name.text)
-            {
-                let error = Error::new(
-                    code::DEPENDENT_OBJECTS,
-                    format!("schema \"{}\" still has tables", name.text),
-                );
-                return Err(error.with_hint("Add CASCADE to drop them too.").at(name.at));
-            }
-            let dropped = engine
-                .drop_keyspace(&name.text)
-                .map(|()| Vec::new())
-                .map_err(|error| Error::from(error).at(name.at));
-            ("DROP KEYSPACE", tolerate(dropped, *if_exists, &[code::UNKNOWN_SCHEMA])?)
-        }
-        Command::CreateTable(table) => (
-            "CREATE TABLE",
-            tolerate(
-                create_table(table, engine, scope),
-                table.if_not_exists,
-                &[code::DUPLICATE_TABLE],
-            )?,
-        ),
-        Command::AlterTable { table, if_exists, properties } => {
-            let altered = scope.table(table).and_then(|table| {
-                engine
-                    .alter_options(&table, |options| ddl::apply_table_options(options, properties))
-            });
-            ("ALTER TABLE", tolerate(altered, *if_exists, unknown_table)?)
-        }
-        Command::DropTable { table, if_exists } => {
-            let dropped = scope
-                .table(table)
-                .and_then(|table| Ok(engine.drop_table(&table.name)?))
-                .map(|()| Vec::new());
-            ("DROP TABLE", tolerate(dropped, *if_exists, unknown_table)?)
-        }
-        _ => unreachable!("only definitions come here"),
-    })
-}
-
-fn create_table(table: &CreateTable, engine: &Engine, scope: &Scope) -> Result<Vec<Report>> {
-    table.table.keyspace.iter().try_for_each(check_not_reserved)?;
-    ddl::check_name(&table.table.table)?;
-    let (name, schema, mut options) =
-        (scope.new_table_name(&table.table)?, ddl::schema_of(table)?, TableOptions::default());
-    let notices = ddl::apply_table_options(&mut options, &table.properties)?;
-    engine
-        .create_table(name, schema, options)
-        .map_err(|error| Error::from(error).at(table.table.table.at))?;
-    Ok(notices)
 }

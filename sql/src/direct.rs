@@ -10,13 +10,14 @@ use sqlparser::ast::{
     self, Expr, LimitClause, OrderByKind, Query, SelectItem, SetExpr, TableFactor,
 };
 
+use crate::binder::Binder;
 use crate::error::{Error, Result, code};
-use crate::key_filter::{KeyFilter, column_named};
+use crate::key_filter::{Collector, KeyFilter};
 use crate::response::{Source, record_batch};
 use crate::restriction::scan_direction;
 use crate::scope::Scope;
-use crate::syntax;
-use crate::term::{Binder, Inputs, Term, simple_call};
+use crate::syntax::{self, column_named, simple_call};
+use crate::term::{Inputs, Term};
 use crate::value::Value;
 
 const LIMIT_TYPE: ColumnType = ColumnType::Scalar(ScalarType::BigInt);
@@ -30,30 +31,15 @@ pub(crate) struct DirectRead {
     limit: Option<Term>,
 }
 
-/// The output that `writetime(column)` or `ttl(column)` stands for, if `function` is one of them.
-pub(crate) fn cell_property(
-    function: &str,
-    schema: &Schema,
-    column: usize,
-) -> Option<Result<Output>> {
+/// The output that `function(column)` stands for, if it is `writetime` or the like.
+pub(crate) fn cell_property(function: &str, schema: &Schema, column: usize) -> Option<Output> {
     let output = match function {
         "writetime" => Output::WriteTime(column),
+        "maxwritetime" => Output::MaxWriteTime(column),
         "ttl" => Output::Ttl(column),
         _ => return None,
     };
-    let column = &schema.columns[column];
-    let what = format!("{function}() of \"{}\"", column.name);
-    Some(match column.column_type {
-        _ if column.is_key() => Err(Error::new(
-            code::INVALID_STATEMENT,
-            format!("there is no {what}, which is a key column"),
-        )),
-        ColumnType::Scalar(_) => Ok(output),
-        _ => Err(Error::unsupported(
-            what,
-            "Each element of a collection has its own; ask for a column that is not one.",
-        )),
-    })
+    (!schema.columns[column].is_key()).then_some(output)
 }
 
 pub(crate) fn output_field(output: Output, schema: &Schema) -> Field {
@@ -61,9 +47,18 @@ pub(crate) fn output_field(output: Output, schema: &Schema) -> Field {
     let name = match output {
         Output::Value(_) => column.name.clone(),
         Output::WriteTime(_) => format!("writetime({})", column.name),
+        Output::MaxWriteTime(_) => format!("maxwritetime({})", column.name),
         Output::Ttl(_) => format!("ttl({})", column.name),
     };
     Field::new(name, output.column_type(schema).arrow(), true)
+}
+
+/// The output that [`output_field`] gave this name.
+pub(crate) fn output_named(name: &str, schema: &Schema) -> Option<Output> {
+    schema.position(name).map(Output::Value).or_else(|| {
+        let (function, column) = name.strip_suffix(')')?.split_once('(')?;
+        cell_property(function, schema, schema.position(column)?)
+    })
 }
 
 /// The one `SELECT` of a query that has at most `WHERE`, `ORDER BY` and `LIMIT` besides.
@@ -147,7 +142,7 @@ fn outputs_of(
         column_named(expr, schema, qualifier).map(Output::Value).or_else(|| {
             let (function, arguments) = simple_call(expr)?;
             let [column] = arguments.as_slice() else { return None };
-            cell_property(&function, schema, column_named(column, schema, qualifier)?)?.ok()
+            cell_property(&function, schema, column_named(column, schema, qualifier)?)
         })
     };
     let named = |output| (output, output_field(output, schema));
@@ -207,9 +202,11 @@ impl DirectRead {
         let Some(outputs) = outputs_of(&select.projection, schema, &qualifier) else {
             return Ok(None);
         };
-        let Some(filter) =
-            KeyFilter::bind(select.selection.as_ref(), schema, &qualifier, binder, false)?
-        else {
+        let filter = KeyFilter::bind(
+            select.selection.as_ref(),
+            Collector::new(schema, &qualifier, binder, false),
+        )?;
+        let Some((filter, _)) = filter.filter(|(_, others)| others.is_empty()) else {
             return Ok(None);
         };
         let order = key_order(query, &outputs, schema, &qualifier);
@@ -223,7 +220,7 @@ impl DirectRead {
             Some(LimitClause::LimitOffset { limit: Some(limit), offset: None, limit_by })
                 if limit_by.is_empty() =>
             {
-                let Some(limit) = binder.try_bind(limit, LIMIT_TYPE)? else { return Ok(None) };
+                let Some(limit) = binder.try_bind(limit, &LIMIT_TYPE)? else { return Ok(None) };
                 Some(limit)
             }
             Some(_) => return Ok(None),
@@ -255,9 +252,7 @@ impl DirectRead {
             return Ok(None);
         }
         let snapshot = engine.snapshot(&self.table, own_seq);
-        let Some(key) = self
-            .filter
-            .only_prefix(schema, &Inputs { parameters, computed: &[], now: snapshot.now })?
+        let Some(key) = self.filter.only_prefix(schema, &Inputs::new(parameters, snapshot.now))?
         else {
             return Ok(None);
         };
@@ -272,11 +267,11 @@ impl DirectRead {
 
     #[inline]
     pub fn scan(&self, snapshot: Snapshot, parameters: &[Value]) -> Result<Scan> {
-        let inputs = Inputs { parameters, computed: &[], now: snapshot.now };
+        let inputs = Inputs::new(parameters, snapshot.now);
         let limit = match self
             .limit
             .as_ref()
-            .map(|limit| limit.evaluate_as(LIMIT_TYPE, &inputs))
+            .map(|limit| limit.evaluate_as(&LIMIT_TYPE, &inputs))
             .transpose()?
             .as_deref()
         {

@@ -15,6 +15,7 @@ pub mod code {
     pub const NOT_SUPPORTED: &str = "0A000";
     pub const TOO_MANY_ROWS: &str = "21000";
     pub const DATA_EXCEPTION: &str = "22000";
+    pub const TEXT_TOO_LONG: &str = "22001";
     pub const OUT_OF_RANGE: &str = "22003";
     pub const INVALID_DATETIME: &str = "22007";
     pub const DIVISION_BY_ZERO: &str = "22012";
@@ -25,17 +26,25 @@ pub mod code {
     pub const INVALID_BINARY: &str = "22P03";
     pub const BAD_COPY_FORMAT: &str = "22P04";
     pub const NULL_NOT_ALLOWED: &str = "23502";
+    pub const IN_TRANSACTION: &str = "25001";
+    pub const READ_ONLY: &str = "25006";
+    pub const NO_TRANSACTION: &str = "25P01";
+    pub const FAILED_TRANSACTION: &str = "25P02";
     pub const UNKNOWN_STATEMENT: &str = "26000";
     pub const DEPENDENT_OBJECTS: &str = "2BP01";
     pub const UNKNOWN_PORTAL: &str = "34000";
+    pub const UNKNOWN_SAVEPOINT: &str = "3B001";
     pub const UNKNOWN_SCHEMA: &str = "3F000";
+    pub const SERIALIZATION_FAILURE: &str = "40001";
     pub const SYNTAX: &str = "42601";
     pub const DUPLICATE_COLUMN: &str = "42701";
     pub const AMBIGUOUS_COLUMN: &str = "42702";
     pub const UNKNOWN_COLUMN: &str = "42703";
     pub const UNKNOWN_OBJECT: &str = "42704";
+    pub const DUPLICATE_OBJECT: &str = "42710";
     pub const GROUPING: &str = "42803";
     pub const TYPE_MISMATCH: &str = "42804";
+    pub const WRONG_OBJECT: &str = "42809";
     pub const UNKNOWN_FUNCTION: &str = "42883";
     pub const RESERVED_NAME: &str = "42939";
     pub const INVALID_STATEMENT: &str = "42000";
@@ -72,6 +81,12 @@ impl Position {
     pub fn offset_in(self, text: &str) -> usize {
         let earlier_lines = text.split_inclusive('\n').take(self.line - 1);
         earlier_lines.map(|line| line.chars().count()).sum::<usize>() + self.column
+    }
+}
+
+impl From<Location> for Position {
+    fn from(location: Location) -> Self {
+        Self { line: location.line as usize, column: location.column as usize }
     }
 }
 
@@ -133,11 +148,15 @@ impl Error {
         self
     }
 
+    pub(crate) fn without_position(mut self) -> Self {
+        self.0.position = None;
+        self
+    }
+
     /// Gives the error a position, unless it has a more exact one already.
     pub(crate) fn at(mut self, location: Location) -> Self {
         if self.0.position.is_none() && location.line > 0 {
-            self.0.position =
-                Some(Position { line: location.line as usize, column: location.column as usize });
+            self.0.position = Some(location.into());
         }
         self
     }
@@ -169,6 +188,14 @@ impl From<engine::Error> for Error {
     fn from(error: engine::Error) -> Self {
         use engine::{Error as Engine, Object};
         let code = match &error {
+Engine::Caller(own) => return crate::query::translate_error(&**own),
+Engine::AlreadyExists(Object::Column(_)) => code::DUPLICATE_COLUMN,
+Engine::AlreadyExists(Object::Type(_)) => code::DUPLICATE_OBJECT,
+Engine::NotFound(Object::Column(_)) => code::UNKNOWN_COLUMN,
+Engine::NotFound(Object::Type(_)) => code::UNKNOWN_OBJECT,
+Engine::ReadOnly => code::READ_ONLY,
+Engine::Claimed(_) | Engine::Deadlock | Engine::Vanished(_) => return Self::new(code::SERIALIZATION_FAILURE, error.to_string()).with_hint("Roll back, and run the transaction again."),
+Engine::TransactionTooLarge => return Self::new(code::LIMIT_EXCEEDED, error.to_string()).with_hint("Commit more often, or load with COPY or INSERT ... SELECT. It may use a quarter of memory_limit."),
             Engine::Arrow(arrow) => return crate::query::translate_error(arrow),
             Engine::AlreadyExists(Object::Keyspace(_)) => code::DUPLICATE_SCHEMA,
             Engine::AlreadyExists(Object::Table(_)) => code::DUPLICATE_TABLE,
@@ -187,5 +214,18 @@ impl From<engine::Error> for Error {
             Engine::Closed => code::SHUTDOWN,
         };
         Self::new(code, error.to_string())
+    }
+}
+
+impl From<engine::Malformed> for Error {
+    fn from(error: engine::Malformed) -> Self {
+        engine::Error::from(error).into()
+    }
+}
+
+/// For what the engine calls back.
+impl From<Error> for engine::Error {
+    fn from(error: Error) -> Self {
+        Self::Caller(Box::new(error))
     }
 }

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use barrow_engine::{Counts, Engine, SeqNo};
+use barrow_engine::{Counts, Engine, SeqNo, ServerTime, Transaction};
 
 use crate::database::Shared;
 use crate::direct::DirectRead;
 use crate::error::Result;
 use crate::meter::{Meter, MeteredScan};
 use crate::query::{Query, Running, surviving_panics};
-use crate::response::row_values;
 use crate::settings::Settings;
+use crate::term::Inputs;
 use crate::value::Value;
 
 pub(crate) struct Execution<'a> {
@@ -22,6 +22,7 @@ pub(crate) struct Execution<'a> {
     pub last_meter: Option<&'a Meter>,
     /// The session's last commit, which it sees even before that is durable.
     pub own_seq: SeqNo,
+    pub transaction: Option<&'a Transaction>,
 }
 
 impl Execution<'_> {
@@ -48,20 +49,8 @@ impl Execution<'_> {
         physical.start(self.shared, query.schema.clone())
     }
 
-    /// The one row of a write's query, if it has one. Only then is `seq` asked for.
     #[inline]
-    pub fn computed_values(
-        &self,
-        query: Option<&Query>,
-        seq: impl FnOnce() -> SeqNo,
-    ) -> Result<Vec<Value>> {
-        let Some(query) = query else { return Ok(Vec::new()) };
-        let (mut running, mut row) = (self.start(query, seq())?, Vec::new());
-        while let Some(batch) = running.next_batch()? {
-            if batch.num_rows() > 0 {
-                row = row_values(&batch, 0);
-            }
-        }
-        Ok(row)
+    pub fn inputs(&self, now: ServerTime) -> Inputs<'_> {
+        Inputs::new(self.parameters, now)
     }
 }

@@ -12,7 +12,7 @@ use crate::execution::Execution;
 use crate::meter::{self, MeteredScan};
 use crate::prepared::Plan;
 use crate::query::surviving_panics;
-use crate::write::{Reach, Written};
+use crate::write::Written;
 
 pub(crate) fn schema() -> SchemaRef {
     Arc::new(Schema::new(vec![Field::new("QUERY PLAN", DataType::Utf8View, true)]))
@@ -64,24 +64,12 @@ pub(crate) fn run(
                 physical.scans().into_iter().try_for_each(|scan| drain(scan).map(drop))?;
             }
         }
-        Plan::Insert(insert) => {
-            lines.push(format!("Insert into {}", insert.layout.table.name));
-            written = Some(insert.run(execution, analyze)?);
+        Plan::Writes(writes) => {
+            lines.extend(writes.describe());
+            written = Some(writes.run(execution, analyze)?);
         }
-        Plan::Modify(modify) => {
-            let reach = match modify.reach {
-                Reach::Keys(_) => "by key",
-                Reach::Spans(..) => "by key range",
-                Reach::Selected => "row by row, after a scan",
-            };
-            lines.push(format!(
-                "{} {} {reach}",
-                if modify.is_delete { "Delete from" } else { "Update" },
-                modify.table.name
-            ));
-            written = Some(modify.run(execution, analyze)?);
-        }
-        Plan::Copy(_) | Plan::Explain { .. } | Plan::Command(_) => {
+        Plan::Json(inner) => return run(inner, analyze, execution),
+        Plan::Copy(_) | Plan::Piece | Plan::Explain { .. } | Plan::Command(_) => {
             unreachable!("the parser allows none of these")
         }
     }

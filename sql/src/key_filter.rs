@@ -1,63 +1,74 @@
-//! A `WHERE` clause that key ranges express exactly, so that it needs no query planner.
+//! The part of a `WHERE` clause that key ranges express exactly, so that it needs no query planner.
 
-use barrow_engine::{ColumnType, Key, KeyRange, Role, Schema};
+use barrow_engine::{Key, KeyRange, Role, Schema};
+use smallvec::SmallVec;
 use sqlparser::ast::{BinaryOperator, Expr, Spanned};
 
+use crate::binder::Binder;
 use crate::error::{Error, Result, code};
-use crate::restriction::{Comparison, KeySelection, Restrictions};
-use crate::syntax;
-use crate::term::{Binder, Inputs, Term, has_random_values};
+use crate::restriction::{COMBINATIONS_MAX, Comparison, Ranges, Restrictions};
+use crate::syntax::{self, column_named};
+use crate::term::{Inputs, Term};
 use crate::value::Value;
 
 #[derive(Debug)]
 pub(crate) struct KeyFilter {
     /// Sorted by position.
     conditions: Vec<Condition>,
+    pub relations: Vec<Relation>,
     /// How many leading key columns have `=` or `IN`.
     pub fixed_parts: usize,
     /// Whether the next one has an inequality.
     pub has_bounds: bool,
     /// Whether there is one `=` on each of the fixed parts, and nothing else.
-    is_one_prefix: bool,
+    pub is_one_prefix: bool,
 }
 
 #[derive(Debug)]
-struct Condition {
-    position: usize,
+pub(crate) struct Condition {
+    pub position: usize,
     comparison: Comparison,
-    terms: Vec<Term>,
+    pub terms: Vec<Term>,
 }
 
-/// The column that an expression names, given the name that the table goes by.
-pub(crate) fn column_named(expr: &Expr, schema: &Schema, qualifier: &str) -> Option<usize> {
-    match expr {
-        Expr::Identifier(name) => schema.position(&syntax::normalize(name)),
-        Expr::CompoundIdentifier(parts) => match parts.as_slice() {
-            [table, name] if syntax::normalize(table) == qualifier => {
-                schema.position(&syntax::normalize(name))
-            }
-            _ => None,
-        },
-        _ => None,
-    }
+/// `(a, b) > (1, 2)` or, for equality with several rows, `(a, b) IN (...)`.
+#[derive(Debug)]
+pub(crate) struct Relation {
+    positions: Vec<usize>,
+    comparison: Comparison,
+    rows: Vec<Vec<Term>>,
 }
 
-struct Collector<'a> {
+pub(crate) struct Collector<'a> {
     schema: &'a Schema,
     qualifier: &'a str,
     binder: &'a mut Binder,
+    /// If so, any operand that names no column is taken for a value.
     may_compute: bool,
-    conditions: Vec<Condition>,
+    pub conditions: Vec<Condition>,
+    relations: Vec<Relation>,
 }
 
-impl Collector<'_> {
-    /// Returns false if the expression is anything but conditions on key columns.
-    fn collect(&mut self, expr: &Expr) -> Result<bool> {
+impl<'a> Collector<'a> {
+    pub fn new(
+        schema: &'a Schema,
+        qualifier: &'a str,
+        binder: &'a mut Binder,
+        may_compute: bool,
+    ) -> Self {
+        Self {
+            schema,
+            qualifier,
+            binder,
+            may_compute,
+            conditions: Vec::new(),
+            relations: Vec::new(),
+        }
+    }
+
+    /// Returns false if the expression is anything but a condition on key columns.
+    pub fn collect(&mut self, expr: &Expr) -> Result<bool> {
         match expr {
-            Expr::Nested(inner) => self.collect(inner),
-            Expr::BinaryOp { left, op: BinaryOperator::And, right } => {
-                Ok(self.collect(left)? && self.collect(right)?)
-            }
             Expr::BinaryOp { left, op, right } => {
                 let comparison = match op {
                     BinaryOperator::Eq => Comparison::Equal,
@@ -79,73 +90,187 @@ impl Collector<'_> {
         }
     }
 
+    fn position(&self, column: &Expr) -> Option<usize> {
+        let index = column_named(column, self.schema, self.qualifier)?;
+        if let Role::Key(position) = self.schema.columns[index].role {
+            Some(position)
+        } else {
+            None
+        }
+    }
+
+    fn operand(
+        &mut self,
+        value: &Expr,
+        position: usize,
+        comparison: Comparison,
+    ) -> Result<Option<Term>> {
+        let column_type = &self.schema.key[position].column_type;
+        let checked = self.binder.try_bind(value, column_type).and_then(|term| match &term {
+            Some(Term::Constant(constant)) => {
+                constant.compared_with(column_type, comparison).map(drop).map(|()| term)
+            }
+            _ => Ok(term),
+        });
+        let is_computable = || {
+            self.may_compute
+                && !syntax::has_random_values(value)
+                && !syntax::mentions_columns(value)
+        };
+        Ok(match checked.map_err(|error| error.at(value.span().start))? {
+            None if is_computable() => Some(self.binder.compute(value)),
+            term => term,
+        })
+    }
+
     fn add<'e>(
         &mut self,
         column: &Expr,
         comparison: Comparison,
         values: impl IntoIterator<Item = &'e Expr>,
     ) -> Result<bool> {
-        let role = column_named(column, self.schema, self.qualifier)
-            .map(|index| self.schema.columns[index].role);
-        let Some(Role::Key(position)) = role else { return Ok(false) };
-        let scalar_type = self.schema.key[position].scalar_type;
-        let mut terms = Vec::new();
-        for value in values {
-            let checked =
-                self.binder.try_bind(value, ColumnType::Scalar(scalar_type)).and_then(|term| {
-                    match &term {
-                        Some(Term::Constant(constant)) => {
-                            constant.compared_with(scalar_type, comparison).map(drop).map(|()| term)
-                        }
-                        _ => Ok(term),
-                    }
-                });
-            match checked.map_err(|error| error.at(value.span().start))? {
-                Some(term) => terms.push(term),
-                None if self.may_compute && !has_random_values(value) => {
-                    terms.push(self.binder.compute(value))
-                }
-                None => return Ok(false),
-            }
+        if let Expr::Tuple(columns) = column {
+            return self.add_relation(columns, comparison, values);
         }
+        let Some(position) = self.position(column) else { return Ok(false) };
+        let terms = values.into_iter().map(|value| self.operand(value, position, comparison));
+        let Some(terms) = terms.collect::<Result<_>>()? else { return Ok(false) };
         self.conditions.push(Condition { position, comparison, terms });
+        Ok(true)
+    }
+
+    fn add_relation<'e>(
+        &mut self,
+        columns: &[Expr],
+        comparison: Comparison,
+        values: impl IntoIterator<Item = &'e Expr>,
+    ) -> Result<bool> {
+        let Some(positions) =
+            columns.iter().map(|column| self.position(column)).collect::<Option<Vec<_>>>()
+        else {
+            return Ok(false);
+        };
+        let mut bind_row = |row: &Expr| match row {
+            Expr::Tuple(row) if row.len() == positions.len() => row
+                .iter()
+                .zip(&positions)
+                .map(|(value, position)| self.operand(value, *position, comparison))
+                .collect(),
+            _ => Ok(None),
+        };
+        let Some(mut rows) =
+            values.into_iter().map(&mut bind_row).collect::<Result<Option<Vec<Vec<_>>>>>()?
+        else {
+            return Ok(false);
+        };
+        if comparison == Comparison::Equal && rows.len() == 1 {
+            let each = positions.into_iter().zip(rows.remove(0));
+            self.conditions.extend(each.map(|(position, term)| Condition {
+                position,
+                comparison,
+                terms: vec![term],
+            }));
+        } else {
+            self.relations.push(Relation { positions, comparison, rows });
+        }
         Ok(true)
     }
 }
 
-impl KeyFilter {
-    /// Returns nothing if key ranges cannot express the clause. If it `may_compute`, any operand
-    /// is taken for a value, and planning that value without a table shows whether it is one.
-    pub fn bind(
-        selection: Option<&Expr>,
+impl Condition {
+    #[inline]
+    pub fn restrict(
+        &self,
+        restrictions: &mut Restrictions,
         schema: &Schema,
-        qualifier: &str,
-        binder: &mut Binder,
-        may_compute: bool,
-    ) -> Result<Option<Self>> {
-        let mut collector =
-            Collector { schema, qualifier, binder, may_compute, conditions: Vec::new() };
-        if !selection.map_or(Ok(true), |selection| collector.collect(selection))? {
-            return Ok(None);
+        inputs: &Inputs,
+    ) -> Result<()> {
+        let values = self
+            .terms
+            .iter()
+            .map(|term| term.evaluate(inputs))
+            .collect::<Result<SmallVec<[_; 1]>>>()?;
+        restrictions.add(schema, self.position, self.comparison, values.iter().map(AsRef::as_ref))
+    }
+}
+
+impl Relation {
+    /// The ways to meet it and `within` too: `(a, b) > (1, 2)` is `a > 1`, or `a = 1 AND b > 2`.
+    fn alternatives(
+        &self,
+        within: &Restrictions,
+        schema: &Schema,
+        inputs: &Inputs,
+        into: &mut Vec<Restrictions>,
+    ) -> Result<()> {
+        for row in &self.rows {
+            let mut equal_so_far = within.clone();
+            for (number, (position, term)) in (1..).zip(self.positions.iter().zip(row)) {
+                let (value, is_last) = (term.evaluate(inputs)?, number == row.len());
+                if is_last || self.comparison != Comparison::Equal {
+                    let comparison =
+                        if is_last { self.comparison } else { self.comparison.strict() };
+                    let mut alternative = equal_so_far.clone();
+                    alternative.add(schema, *position, comparison, [&*value])?;
+                    into.push(alternative);
+                }
+                equal_so_far.add(schema, *position, Comparison::Equal, [&*value])?;
+            }
         }
-        let mut conditions = collector.conditions;
+        if into.len() > COMBINATIONS_MAX { Err(too_many_combinations()) } else { Ok(()) }
+    }
+}
+
+fn too_many_combinations() -> Error {
+    Error::new(code::LIMIT_EXCEEDED, "the IN lists make more than a million combinations")
+}
+
+impl KeyFilter {
+    /// Also returns the conditions that are not on the key. Returns nothing if key ranges cannot
+    /// express those that are.
+    pub fn bind<'e>(
+        selection: Option<&'e Expr>,
+        mut collector: Collector,
+    ) -> Result<Option<(Self, Vec<&'e Expr>)>> {
+        let mut rest = Vec::new();
+        for conjunct in syntax::conjuncts(selection) {
+            if !collector.collect(conjunct)? {
+                rest.push(conjunct);
+            }
+        }
+        let Collector { schema, mut conditions, relations, .. } = collector;
         conditions.sort_by_key(|condition| condition.position);
         let is_fixed = |position: &usize| {
-            conditions.iter().any(|condition| {
-                condition.position == *position && condition.comparison == Comparison::Equal
-            })
+            conditions
+                .iter()
+                .any(|only| only.position == *position && only.comparison == Comparison::Equal)
+                || relations.iter().any(|only| {
+                    only.positions.contains(position) && only.comparison == Comparison::Equal
+                })
         };
         let fixed_parts = (0..schema.key.len()).take_while(is_fixed).count();
         let last_position = conditions.last().map(|condition| condition.position);
-        let is_one_prefix = conditions.len() == fixed_parts
-            && conditions.iter().all(|condition| condition.terms.len() == 1);
+        let goes_further = |relation: &&Relation| {
+            relation.positions.iter().any(|position| *position >= fixed_parts)
+        };
+        let is_slice = |relation: &Relation| {
+            relation.comparison != Comparison::Equal
+                && relation.positions[0] <= fixed_parts
+                && relation.positions.is_sorted_by(|left, right| left + 1 == *right)
+        };
+        let is_exact = last_position <= Some(fixed_parts)
+            && relations.iter().filter(goes_further).all(is_slice);
         let filter = Self {
             fixed_parts,
-            has_bounds: last_position == Some(fixed_parts),
-            is_one_prefix,
+            has_bounds: last_position == Some(fixed_parts)
+                || relations.iter().any(|relation| goes_further(&relation)),
+            is_one_prefix: relations.is_empty()
+                && conditions.len() == fixed_parts
+                && conditions.iter().all(|condition| condition.terms.len() == 1),
             conditions,
+            relations,
         };
-        Ok((last_position <= Some(fixed_parts)).then_some(filter))
+        Ok(is_exact.then_some((filter, rest)))
     }
 
     pub fn is_one_key(&self, schema: &Schema) -> bool {
@@ -161,7 +286,7 @@ impl KeyFilter {
     }
 
     #[inline]
-    pub fn ranges(&self, schema: &Schema, inputs: &Inputs) -> Result<crate::restriction::Ranges> {
+    pub fn ranges(&self, schema: &Schema, inputs: &Inputs) -> Result<Ranges> {
         if self.is_one_prefix {
             return Ok(self
                 .only_prefix(schema, inputs)?
@@ -170,21 +295,25 @@ impl KeyFilter {
                 .collect());
         }
         let mut restrictions = Restrictions::new(schema);
-        for Condition { position, comparison, terms } in &self.conditions {
-            let values = terms
-                .iter()
-                .map(|term| term.evaluate(inputs))
-                .collect::<Result<smallvec::SmallVec<[_; 1]>>>()?;
-            restrictions.add(schema, *position, *comparison, values.iter().map(AsRef::as_ref))?;
+        self.conditions
+            .iter()
+            .try_for_each(|condition| condition.restrict(&mut restrictions, schema, inputs))?;
+        let selection = if self.relations.is_empty() {
+            restrictions.select(schema)
+        } else {
+            let mut alternatives = vec![restrictions];
+            for relation in &self.relations {
+                for within in std::mem::take(&mut alternatives) {
+                    relation.alternatives(&within, schema, inputs, &mut alternatives)?;
+                }
+            }
+            Restrictions::select_any(&alternatives, schema)
+        };
+        if selection.fixed_parts < self.fixed_parts {
+            Err(too_many_combinations())
+        } else {
+            Ok(selection.ranges)
         }
-        let KeySelection { ranges, fixed_parts, .. } = restrictions.select(schema);
-        if fixed_parts < self.fixed_parts {
-            return Err(Error::new(
-                code::LIMIT_EXCEEDED,
-                "the IN lists make more than a million combinations",
-            ));
-        }
-        Ok(ranges)
     }
 
     /// The commonest case, without the bookkeeping of the general one.
@@ -193,7 +322,7 @@ impl KeyFilter {
         let mut key = Key::new();
         for (condition, part) in self.conditions.iter().zip(&schema.key) {
             let value = condition.terms[0].evaluate(inputs)?;
-            match value.compared_with(part.scalar_type, Comparison::Equal)? {
+            match value.compared_with(&part.column_type, Comparison::Equal)? {
                 (Comparison::Equal, value) if !matches!(*value, Value::Null | Value::Unset) => {
                     value.encode_key(part, &mut key)
                 }

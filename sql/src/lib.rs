@@ -19,11 +19,14 @@
 //! # Ok::<(), barrow_sql::Error>(())
 //! ```
 
+mod binder;
+mod builtin;
 mod command;
 mod copy;
 mod database;
 mod ddl;
 mod direct;
+mod dump;
 mod error;
 mod execution;
 mod explain;
@@ -31,6 +34,8 @@ mod key_filter;
 mod key_text;
 mod log_limit;
 mod meter;
+mod open_batch;
+mod planner;
 mod prepared;
 mod query;
 mod response;
@@ -47,11 +52,12 @@ pub use arrow;
 pub use barrow_engine::{ColumnType, ScalarType};
 pub use copy::CopyIn;
 pub use database::Database;
+pub use dump::Loaded;
 pub use error::{Error, Position, Report, Result, code};
 pub use prepared::Prepared;
 pub use query::THREAD_STACK_BYTES;
 pub use response::{Response, Step};
 pub use session::Session;
 pub use settings::{Config, FIXED_SETTINGS};
-pub use syntax::{STATEMENT_BYTES_MAX, Script, ScriptStatement, Statement, parse};
+pub use syntax::{STATEMENT_BYTES_MAX, Script, ScriptStatement, Statement};
 pub use value::{TextColumn, Value, column_type_of};

@@ -125,6 +125,15 @@ impl Meter {
         self.state.lock().written = written;
     }
 
+    /// For a statement that starts again.
+    pub fn forget_reads(&self) {
+        self.state.lock().reads.clear();
+    }
+
+    pub fn check_running(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// From now on it only counts.
     pub fn lift_limits(&self) {
         self.state.lock().is_unlimited = true;

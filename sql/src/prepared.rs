@@ -6,18 +6,21 @@ use arrow::datatypes::SchemaRef;
 use barrow_engine::{ColumnType, ScalarType};
 use parking_lot::Mutex;
 
+use crate::binder::Binder;
 use crate::command;
 use crate::copy::CopyPlan;
 use crate::database::Shared;
 use crate::direct::DirectRead;
-use crate::error::{Error, Result, code};
+use crate::error::{Error, Result};
 use crate::explain;
-use crate::query::{Query, surviving_panics};
+use crate::open_batch::OpenBatch;
+use crate::planner::Planner;
+use crate::query::Query;
+use crate::response;
 use crate::scope::Scope;
 use crate::settings::Settings;
 use crate::syntax::{Body, Command, Statement};
-use crate::term::Binder;
-use crate::write::{Clauses, Insert, Modify, Reach};
+use crate::write::Writes;
 
 /// A statement to run many times. It follows changes to the tables it names.
 pub struct Prepared {
@@ -38,10 +41,16 @@ pub(crate) struct Bound {
 pub(crate) enum Plan {
     Direct(DirectRead),
     Query(Query),
-    Insert(Insert),
-    Modify(Modify),
+    /// `SELECT JSON`.
+    Json(Box<Plan>),
+    Writes(Writes),
+    /// Of a batch that is not whole yet.
+    Piece,
     Copy(CopyPlan),
-    Explain { analyze: bool, plan: Box<Plan> },
+    Explain {
+        analyze: bool,
+        plan: Box<Plan>,
+    },
     Command(Command),
 }
 
@@ -66,6 +75,7 @@ impl Bound {
     /// Also returns the types of the parameters.
     pub fn new(
         statement: &Statement,
+        batch: &OpenBatch,
         declared: &[Option<ColumnType>],
         shared: &Shared,
         settings: &Settings,
@@ -73,13 +83,34 @@ impl Bound {
         let catalog_version = shared.engine.catalog_version();
         let scope =
             Scope { catalog: shared.engine.catalog(), search_path: settings.search_path.clone() };
-        let mut binder = Binder { parameter_types: declared.to_vec(), computed: Vec::new() };
-        let plan = Plan::bind(&statement.body, shared, settings, &scope, &mut binder)
-            .map_err(|error| error.at(statement.at))?;
-        let types = binder
+        let mut planner = Planner {
+            shared,
+            scope: &scope,
+            binder: Binder { parameter_types: declared.to_vec(), ..Binder::default() },
+        };
+        let plan = match &statement.body {
+            // Positions would be in the texts of earlier pieces.
+            Body::ApplyBatch => {
+                Plan::bind(&batch.whole()?, settings, &mut planner).map_err(Error::without_position)
+            }
+            Body::Write(_) if batch.is_open() => {
+                Plan::bind(&statement.body, settings, &mut planner).map(|_| Plan::Piece)
+            }
+            body => Plan::bind(body, settings, &mut planner),
+        };
+        let plan = plan.map_err(|error| error.at(statement.at))?;
+        let types: Vec<_> = planner
+            .binder
             .parameter_types
-            .iter()
-            .map(|known| known.unwrap_or(ColumnType::Scalar(ScalarType::Text)));
+            .into_iter()
+            .map(|known| known.unwrap_or(ScalarType::Text.into()))
+            .collect();
+        if matches!(plan, Plan::Piece) && !types.is_empty() {
+            return Err(Error::unsupported(
+                "a parameter in a piece of a batch",
+                "Send the whole batch as one statement.",
+            ));
+        }
         Ok((
             Self {
                 plan,
@@ -87,13 +118,14 @@ impl Bound {
                 search_path: scope.search_path,
                 direct_path: settings.direct_path,
             },
-            types.collect(),
+            types,
         ))
     }
 
     #[inline]
     pub fn is_current(&self, shared: &Shared, settings: &Settings) -> bool {
         self.catalog_version == shared.engine.catalog_version()
+            && !matches!(self.plan, Plan::Piece)
             && self.direct_path == settings.direct_path
             && (Arc::ptr_eq(&self.search_path, &settings.search_path)
                 || self.search_path == settings.search_path)
@@ -101,108 +133,40 @@ impl Bound {
 }
 
 impl Plan {
-    fn bind(
-        body: &Body,
-        shared: &Shared,
-        settings: &Settings,
-        scope: &Scope,
-        binder: &mut Binder,
-    ) -> Result<Self> {
-        let plan_query = |query, binder: &mut Binder| {
-            shared.engine.blocking(|| {
-                surviving_panics(|| Query::plan(query, shared.analytics()?, scope, binder))
-            })
-        };
-        let bind_assuming = |clauses: &Clauses, reads_row, binder: &mut Binder| {
-            let mut modify = Modify::bind(clauses, reads_row, scope, binder)?;
-            let computed = std::mem::take(&mut binder.computed);
-            let query = match modify.reach {
-                Reach::Selected => {
-                    Some(Query::selecting_keys(&modify.table, computed, clauses.selection))
-                }
-                _ => Query::computing(computed),
-            };
-            modify.query =
-                query.map(|query| plan_query(query, binder)?.row_by_row()).transpose()?;
-            Ok::<_, Error>(Self::Modify(modify))
-        };
-        // Only the planner knows whether a name, perhaps deep in a subquery, is a column of the row.
-        let bind_modify = |clauses: Clauses, binder: &mut Binder| {
-            let untouched = binder.clone();
-            bind_assuming(&clauses, false, binder).or_else(|error| {
-                *binder = untouched;
-                if error.code == code::UNKNOWN_COLUMN {
-                    bind_assuming(&clauses, true, binder)
-                } else {
-                    Err(error)
-                }
-            })
-        };
-        match body {
-            Body::Query(query) => match settings
-                .direct_path
-                .then(|| DirectRead::bind(query, scope, binder))
-                .transpose()?
-                .flatten()
-            {
-                Some(direct) => Ok(Self::Direct(direct)),
-                None => plan_query(query.clone(), binder).map(Self::Query),
-            },
-            Body::Insert(insert) => {
-                let mut insert = Insert::bind(insert, scope, binder)?;
-                let query = Query::computing(std::mem::take(&mut binder.computed));
-                insert.computed =
-                    query.map(|query| plan_query(query, binder)?.row_by_row()).transpose()?;
-                Ok(Self::Insert(insert))
+    fn bind(body: &Body, settings: &Settings, planner: &mut Planner) -> Result<Self> {
+        Ok(match body {
+            Body::Query { query, as_json } => {
+                let direct = settings
+                    .direct_path
+                    .then(|| DirectRead::bind(query, planner.scope, &mut planner.binder));
+                let plan = match direct.transpose()?.flatten() {
+                    Some(direct) => Self::Direct(direct),
+                    None => Self::Query(planner.query(query.clone())?),
+                };
+                if *as_json { Self::Json(plan.into()) } else { plan }
             }
-            Body::Update(update) => {
-                let changes = update
-                    .assignments
-                    .iter()
-                    .map(|(target, value)| (target, Some(value)))
-                    .collect();
-                let selection = update.selection.as_ref();
-                bind_modify(
-                    Clauses {
-                        table: &update.table,
-                        is_delete: false,
-                        changes,
-                        using: &update.using,
-                        selection,
-                    },
-                    binder,
-                )
-            }
-            Body::Delete(delete) => {
-                let changes = delete.targets.iter().map(|target| (target, None)).collect();
-                let selection = delete.selection.as_ref();
-                bind_modify(
-                    Clauses {
-                        table: &delete.table,
-                        is_delete: true,
-                        changes,
-                        using: &delete.using,
-                        selection,
-                    },
-                    binder,
-                )
-            }
-            Body::Copy(copy) => CopyPlan::bind(copy, scope).map(Self::Copy),
-            Body::Explain { analyze, body } => Ok(Self::Explain {
+            Body::Write(write) => Self::Writes(Writes::bind(write, planner)?),
+            Body::Batch(batch) => Self::Writes(Writes::bind_batch(batch, planner)?),
+            Body::OpenBatch(batch) => Writes::bind_batch(batch, planner).map(|_| Self::Piece)?,
+            Body::ApplyBatch => unreachable!("it is bound as the whole batch"),
+            Body::Copy(copy) => Self::Copy(CopyPlan::bind(copy, planner)?),
+            Body::Explain { analyze, body } => Self::Explain {
                 analyze: *analyze,
-                plan: Self::bind(body, shared, settings, scope, binder)?.into(),
-            }),
-            Body::Command(command) => Ok(Self::Command(command.clone())),
-        }
+                plan: Self::bind(body, settings, planner)?.into(),
+            },
+            Body::Command(command) => Self::Command(command.clone()),
+        })
     }
 
     pub fn schema(&self) -> Option<SchemaRef> {
         match self {
             Self::Direct(direct) => Some(direct.schema.clone()),
             Self::Query(query) => Some(query.schema.clone()),
+            Self::Json(_) => Some(response::json_schema()),
+            Self::Writes(writes) => writes.schema().cloned(),
             Self::Explain { .. } => Some(explain::schema()),
             Self::Command(command) => command::schema(command),
-            Self::Insert(_) | Self::Modify(_) | Self::Copy(_) => None,
+            Self::Piece | Self::Copy(_) => None,
         }
     }
 }

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::SchemaRef;
+use arrow::array::{RecordBatch, RecordBatchOptions, StringViewArray};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use crate::error::{Report, Result};
 use crate::meter::{Meter, MeteredScan};
 use crate::query::Running;
 use crate::value::Value;
+use crate::value::json::Style;
+use crate::write::Written;
 
 /// A statement's result. Rows stream from one snapshot as Arrow batches, by iterating; an abort
 /// at the failure threshold comes as an item, and the warning once the last has been taken.
@@ -29,6 +31,10 @@ pub(crate) enum Source {
     Batch(RecordBatch),
     Scan(Box<MeteredScan>),
     Query(Running),
+    /// What a write returns. Its count is not of these rows.
+    Returned(std::vec::IntoIter<RecordBatch>),
+    /// Each row of another result as one JSON object.
+    Json(Box<Response>),
 }
 
 /// One step of reading a result.
@@ -62,6 +68,24 @@ impl Response {
             meter,
             notices: Vec::new(),
         }
+    }
+
+    pub(crate) fn of_write(
+        command: &'static str,
+        count: Option<u64>,
+        schema: Option<SchemaRef>,
+        written: Written,
+    ) -> Self {
+        Self {
+            schema,
+            source: Source::Returned(written.results.into_iter()),
+            ..Self::done(command, count, written.notices)
+        }
+    }
+
+    pub(crate) fn into_json(mut self) -> Self {
+        let meter = self.meter.take();
+        Self::select(json_schema(), Source::Json(self.into()), meter)
     }
 
     /// The columns, if the statement returns rows.
@@ -104,7 +128,9 @@ impl Response {
                 self.notices.extend(meter.warnings());
             }
         }
-        if let (Ok(Step::Rows(batch)), Some(count)) = (&step, &mut self.count) {
+        if let (Ok(Step::Rows(batch)), Some(count)) = (&step, &mut self.count)
+            && self.command == "SELECT"
+        {
             *count += batch.num_rows() as u64;
         }
         step
@@ -119,6 +145,11 @@ impl Response {
                 None => None,
             },
             (Source::Query(running), _) => running.next_batch()?,
+            (Source::Returned(batches), _) => batches.next(),
+            (Source::Json(rows), _) => match rows.step()? {
+                Step::Rows(batch) => Some(as_json(&batch)?),
+                other => return Ok(other),
+            },
             (source, _) => match std::mem::replace(source, Source::Finished) {
                 Source::Batch(batch) => Some(batch),
                 _ => None,
@@ -138,6 +169,21 @@ impl Response {
         }
         Ok(rows)
     }
+}
+
+pub(crate) fn json_schema() -> SchemaRef {
+    Arc::new(Schema::new(vec![Field::new("[json]", DataType::Utf8View, true)]))
+}
+
+fn as_json(batch: &RecordBatch) -> Result<RecordBatch> {
+    let names = || batch.schema_ref().fields().iter().map(|field| field.name().clone());
+    let objects = (0..batch.num_rows()).map(|row| {
+        Value::Record(names().zip(row_values(batch, row)).collect()).to_json(Style::Cql)
+    });
+    Ok(RecordBatch::try_new(
+        json_schema(),
+        vec![Arc::new(StringViewArray::from_iter_values(objects))],
+    )?)
 }
 
 pub(crate) fn row_values(batch: &RecordBatch, row: usize) -> Vec<Value> {

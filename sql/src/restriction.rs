@@ -1,6 +1,8 @@
 //! From conditions on key columns to the key ranges that a statement reads or deletes.
 //! The direct path, DataFusion and writes all come through here, so they agree on the ranges.
 
+use std::cmp::Ordering;
+
 use barrow_engine::{Key, KeyRange, Schema};
 use smallvec::{SmallVec, smallvec};
 
@@ -8,7 +10,7 @@ use crate::error::Result;
 use crate::value::Value;
 
 /// `IN` lists multiply; past this many combinations, later columns are filtered and not sought.
-const COMBINATIONS_MAX: usize = 1 << 20;
+pub(crate) const COMBINATIONS_MAX: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Comparison {
@@ -20,6 +22,25 @@ pub(crate) enum Comparison {
 }
 
 impl Comparison {
+    /// The same without equality.
+    pub fn strict(self) -> Self {
+        match self {
+            Self::LessOrEqual => Self::Less,
+            Self::GreaterOrEqual => Self::Greater,
+            other => other,
+        }
+    }
+
+    pub fn holds(self, ordering: Ordering) -> bool {
+        match self {
+            Self::Equal => ordering.is_eq(),
+            Self::Less => ordering.is_lt(),
+            Self::LessOrEqual => ordering.is_le(),
+            Self::Greater => ordering.is_gt(),
+            Self::GreaterOrEqual => ordering.is_ge(),
+        }
+    }
+
     /// The same with its sides swapped.
     pub fn flipped(self) -> Self {
         match self {
@@ -72,7 +93,7 @@ impl Restrictions {
         let mut equal = SmallVec::<[Key; 1]>::new();
         for value in values.into_iter().filter(|value| !matches!(value, Value::Null | Value::Unset))
         {
-            let (restated, value) = value.compared_with(part.scalar_type, comparison)?;
+            let (restated, value) = value.compared_with(&part.column_type, comparison)?;
             let mut encoded = Key::new();
             value.encode_key(part, &mut encoded);
             if comparison == Comparison::Equal {
@@ -142,6 +163,50 @@ impl Restrictions {
             ranges,
             fixed_parts,
             used_parts: fixed_parts + usize::from(bounds.is_some()),
+        }
+    }
+
+    /// The keys that any of these allows. The numbers of parts are the least among them.
+    pub fn select_any(alternatives: &[Self], schema: &Schema) -> KeySelection {
+        let parts = schema.key.len();
+        let mut all = KeySelection { ranges: Ranges::new(), fixed_parts: parts, used_parts: parts };
+        for one in alternatives.iter().map(|alternative| alternative.select(schema)) {
+            all.ranges.extend(one.ranges);
+            (all.fixed_parts, all.used_parts) =
+                (all.fixed_parts.min(one.fixed_parts), all.used_parts.min(one.used_parts));
+        }
+        all.ranges.sort_unstable_by(|left, right| {
+            left.start.cmp(&right.start).then(right.end.cmp(&left.end))
+        });
+        // A range holds whole partitions or lies within one, so slices do not join what follows them.
+        let is_slice = |range: &KeyRange| {
+            let partition = schema.partition_of(&range.start);
+            schema.bound_shape(partition).0 == schema.partition_parts
+                && KeyRange::below(partition).includes(range)
+        };
+        let are_keys = all.fixed_parts == parts;
+        all.ranges.dedup_by(|next, kept| {
+            let joins = next.start < kept.end
+                || next.start == kept.end && !are_keys && is_slice(next) == is_slice(kept);
+            if joins && next.end > kept.end {
+                kept.end.clone_from(&next.end);
+            }
+            joins
+        });
+        all
+    }
+
+    /// The ranges of one encoded part that its conditions allow.
+    pub fn allowed(&self, position: usize) -> Vec<KeyRange> {
+        let Allowed { values, bounds } = &self.0[position];
+        let bounds = bounds.clone().unwrap_or_else(KeyRange::all);
+        match values {
+            Some(values) => values
+                .iter()
+                .filter(|value| bounds.contains(value))
+                .map(|value| KeyRange::with_prefix(value))
+                .collect(),
+            None => vec![bounds],
         }
     }
 

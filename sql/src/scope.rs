@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use barrow_engine::{Catalog, Table, TableName};
+use barrow_engine::{self as engine, Catalog, Object, Table, TableName, UserType};
 use sqlparser::ast::ObjectName;
 
 use crate::error::{Error, Result, code};
@@ -46,6 +46,50 @@ impl Scope {
             .ok_or_else(|| self.unknown_table(keyspace, &table.text).at(at))
     }
 
+    pub fn writable_table(&self, name: &TableRef) -> Result<Arc<Table>> {
+        let table = self.table(name)?;
+        match &table.base {
+            Some(base) => Err(Error::new(
+                code::WRONG_OBJECT,
+                format!("\"{}\" is a materialized view", table.name),
+            )
+            .with_hint(format!("Write to its base, {}.", base.name))
+            .at(name.table.at)),
+            None => Ok(table),
+        }
+    }
+
+    /// A name without a keyspace is looked for in `beside` first.
+    pub fn user_type(
+        &self,
+        TableRef { keyspace, table: name }: &TableRef,
+        beside: Option<&str>,
+    ) -> Result<Arc<UserType>> {
+        let within = |keyspace: &str| {
+            self.catalog
+                .types
+                .get(&TableName { keyspace: keyspace.into(), table: name.text.clone() })
+        };
+        let found = match keyspace {
+            Some(keyspace) => within(&keyspace.text),
+            None => beside
+                .into_iter()
+                .chain(self.search_path.iter().map(String::as_str))
+                .find_map(within),
+        };
+        found.cloned().ok_or_else(|| {
+            Error::from(engine::Error::NotFound(Object::Type(name.text.clone()))).at(name.at)
+        })
+    }
+
+    pub fn check_keyspace(&self, name: &Name) -> Result<()> {
+        match self.catalog.keyspaces.contains(&name.text) {
+            true => Ok(()),
+            false => Err(Error::from(engine::Error::NotFound(Object::Keyspace(name.text.clone())))
+                .at(name.at)),
+        }
+    }
+
     pub fn unknown_table(&self, keyspace: Option<&str>, table: &str) -> Error {
         let name =
             keyspace.map_or_else(|| table.to_owned(), |keyspace| format!("{keyspace}.{table}"));
@@ -74,11 +118,14 @@ impl Scope {
 }
 
 pub(crate) fn column(table: &Table, name: &Name) -> Result<usize> {
-    table.schema.position(&name.text).ok_or_else(|| {
-        let message =
-            format!("column \"{}\" of table \"{}\" does not exist", name.text, table.name);
-        Error::new(code::UNKNOWN_COLUMN, message).at(name.at)
-    })
+    table.schema.position(&name.text).ok_or_else(|| unknown_column(table, &name.text).at(name.at))
+}
+
+pub(crate) fn unknown_column(table: &Table, name: &str) -> Error {
+    Error::new(
+        code::UNKNOWN_COLUMN,
+        format!("column \"{name}\" of table \"{}\" does not exist", table.name),
+    )
 }
 
 /// The columns that a list names, or all of them if it is empty.

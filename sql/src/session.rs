@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use barrow_engine::{ColumnType, SeqNo};
 
 use crate::copy::CopyIn;
@@ -9,10 +10,11 @@ use crate::database::Shared;
 use crate::error::{Error, Result, code};
 use crate::execution::Execution;
 use crate::meter::{Meter, Thresholds};
+use crate::open_batch::OpenBatch;
 use crate::prepared::{Bound, Plan, Prepared};
 use crate::response::{Response, Source};
 use crate::settings::Settings;
-use crate::syntax::{self, Statement};
+use crate::syntax::{self, Body, Statement};
 use crate::value::Value;
 use crate::write::Written;
 use crate::{command, explain};
@@ -25,6 +27,7 @@ pub struct Session {
     /// With deferred syncs, the commit that [`Self::synced`] waits for.
     owed_sync: Option<SeqNo>,
     defers_syncs: bool,
+    batch: OpenBatch,
 }
 
 impl Session {
@@ -37,45 +40,65 @@ impl Session {
             own_seq: SeqNo::default(),
             owed_sync: None,
             defers_syncs: false,
+            batch: OpenBatch::None,
         }
     }
 
     /// Runs one statement, with `parameters` for `$1`, `$2` and so on.
     pub fn execute(&mut self, sql: &str, parameters: &[Value]) -> Result<Response> {
         let is_typed = |value: &&Value| {
-            !matches!(
-                value,
-                Value::Null | Value::Unset | Value::Text(_) | Value::List(_) | Value::Map(_)
-            )
+            !matches!(value, Value::Null | Value::Unset | Value::Text(_)) && !value.is_nested()
         };
         let declared: Vec<_> = parameters
             .iter()
             .map(|value| Some(value).filter(is_typed).map(Value::natural_type))
             .collect();
-        let prepared = self.prepare_statement(only_statement(sql)?, &declared)?;
+        let statement = only_statement(self.parse(sql)?)?;
+        let prepared = self.prepare_statement(statement, &declared)?;
         self.run(&prepared, parameters)
     }
 
     /// Runs statements separated by semicolons, each as its own commit, and discards their rows.
     pub fn execute_batch(&mut self, sql: &str) -> Result<()> {
-        syntax::parse(sql)?.into_iter().try_for_each(|statement| {
+        self.parse(sql)?.into_iter().try_for_each(|statement| {
             let prepared = self.prepare_statement(statement, &[])?;
             self.run(&prepared, &[])?.try_for_each(|batch| batch.map(drop))
         })
     }
 
-    pub fn prepare(&self, sql: &str) -> Result<Prepared> {
-        self.prepare_statement(only_statement(sql)?, &[])
+    /// Parses statements separated by semicolons.
+    pub fn parse(&mut self, sql: &str) -> Result<Vec<Statement>> {
+        syntax::parse(sql).inspect_err(|_| self.batch.fail_in(sql))
+    }
+
+    pub fn prepare(&mut self, sql: &str) -> Result<Prepared> {
+        let statement = only_statement(self.parse(sql)?)?;
+        self.prepare_statement(statement, &[])
+    }
+
+    /// Whether a batch has begun and not been applied.
+    pub fn is_in_batch(&self) -> bool {
+        self.batch.is_open()
+    }
+
+    /// Takes account of an error in a statement.
+    fn note_failure(&mut self, statement: &Statement) {
+        match statement.body {
+            Body::ApplyBatch => self.batch = OpenBatch::None,
+            Body::OpenBatch(_) => self.batch = OpenBatch::Failed,
+            _ => self.batch.fail(),
+        }
     }
 
     /// `declared` gives the types of those parameters that are not to be inferred.
     pub fn prepare_statement(
-        &self,
+        &mut self,
         statement: Statement,
         declared: &[Option<ColumnType>],
     ) -> Result<Prepared> {
         let (bound, parameter_types) =
-            Bound::new(&statement, declared, &self.shared, &self.settings)?;
+            Bound::new(&statement, &self.batch, declared, &self.shared, &self.settings)
+                .inspect_err(|_| self.note_failure(&statement))?;
         Ok(Prepared {
             statement,
             parameter_types,
@@ -92,10 +115,17 @@ impl Session {
     #[inline]
     fn current_plan(&self, prepared: &Prepared) -> Result<Arc<Bound>> {
         let mut bound = prepared.bound.lock();
-        if !bound.is_current(&self.shared, &self.settings) {
-            let declared: Vec<_> = prepared.parameter_types.iter().copied().map(Some).collect();
-            let (rebound, _) =
-                Bound::new(&prepared.statement, &declared, &self.shared, &self.settings)?;
+        let is_of_batch =
+            self.batch.is_open() || matches!(prepared.statement.body, Body::ApplyBatch);
+        if is_of_batch || !bound.is_current(&self.shared, &self.settings) {
+            let declared: Vec<_> = prepared.parameter_types.iter().cloned().map(Some).collect();
+            let (rebound, _) = Bound::new(
+                &prepared.statement,
+                &self.batch,
+                &declared,
+                &self.shared,
+                &self.settings,
+            )?;
             if rebound.plan.schema() != prepared.schema {
                 return Err(Error::new(
                     code::NOT_SUPPORTED,
@@ -115,8 +145,20 @@ impl Session {
     #[inline]
     pub fn run(&mut self, prepared: &Prepared, parameters: &[Value]) -> Result<Response> {
         let last_meter = self.last_meter.take();
-        self.run_after(last_meter.as_deref(), prepared, parameters)
-            .map_err(|error| error.at(prepared.statement.at))
+        loop {
+            let catalog_version = self.shared.engine.catalog_version();
+            match self.run_after(last_meter.as_deref(), prepared, parameters) {
+                Ok(response) => return Ok(response),
+                // A table was altered under the statement, which changed nothing.
+                Err(error)
+                    if error.code == code::UNKNOWN_TABLE
+                        && catalog_version != self.shared.engine.catalog_version() => {}
+                Err(error) => {
+                    self.note_failure(&prepared.statement);
+                    return Err(error.at(prepared.statement.at));
+                }
+            }
+        }
     }
 
     #[inline]
@@ -133,8 +175,27 @@ impl Session {
                 format!("the statement takes {needed} parameters, but {given} were given"),
             ));
         }
-        let bound = self.current_plan(prepared)?;
-        if let Plan::Direct(direct) = &bound.plan
+        let (bound, body) = (self.current_plan(prepared)?, &prepared.statement.body);
+        if self.batch.is_open() && !matches!(body, Body::ApplyBatch)
+            || matches!(bound.plan, Plan::Piece)
+        {
+            return Ok(Response::done(self.batch.add(body)?, None, Vec::new()));
+        }
+        let response = self.run_plan(&bound.plan, last_meter, parameters)?;
+        if self.batch.is_open() {
+            self.batch = OpenBatch::None;
+        }
+        Ok(response)
+    }
+
+    #[inline]
+    fn run_plan(
+        &mut self,
+        plan: &Plan,
+        last_meter: Option<&Meter>,
+        parameters: &[Value],
+    ) -> Result<Response> {
+        if let Plan::Direct(direct) = plan
             && let Some(source) =
                 direct.read_plain_row(&self.shared.engine, self.own_seq, parameters)?
         {
@@ -142,26 +203,35 @@ impl Session {
         }
         let meter = &self.last_meter.insert(self.new_meter()).clone();
         let Self { shared, settings, own_seq, .. } = &*self;
-        let execution =
-            Execution { shared, settings, parameters, meter, last_meter, own_seq: *own_seq };
-        let (command, written) = match &bound.plan {
+        let execution = Execution {
+            shared,
+            settings,
+            parameters,
+            meter,
+            last_meter,
+            own_seq: *own_seq,
+            transaction: None,
+        };
+        let select = |schema: &SchemaRef, source| {
+            Ok(Response::select(schema.clone(), source, Some(meter.clone())))
+        };
+        match plan {
             Plan::Direct(direct) => {
-                return Ok(Response::select(
-                    direct.schema.clone(),
-                    Source::Scan(execution.scan(direct, false)?.into()),
-                    Some(meter.clone()),
-                ));
+                select(&direct.schema, Source::Scan(execution.scan(direct, false)?.into()))
             }
             Plan::Query(query) => {
-                return Ok(Response::select(
-                    query.schema.clone(),
-                    Source::Query(execution.start(query, *own_seq)?),
-                    Some(meter.clone()),
-                ));
+                select(&query.schema, Source::Query(execution.start(query, *own_seq)?))
             }
-            Plan::Insert(insert) => ("INSERT 0", insert.run(&execution, true)?),
-            Plan::Modify(modify) => {
-                (if modify.is_delete { "DELETE" } else { "UPDATE" }, modify.run(&execution, true)?)
+            Plan::Json(rows) => Ok(self.run_plan(rows, last_meter, parameters)?.into_json()),
+            Plan::Writes(writes) => {
+                let (written, (command, has_count)) =
+                    (writes.run(&execution, true)?, writes.command());
+                Ok(Response::of_write(
+                    command,
+                    has_count.then_some(written.rows),
+                    writes.schema().cloned(),
+                    self.settle(written, meter)?,
+                ))
             }
             Plan::Explain { analyze, plan } => {
                 let (lines, written) =
@@ -171,20 +241,14 @@ impl Session {
                     None if *analyze => meter.warnings(),
                     None => Vec::new(),
                 };
-                return Ok(Response::batch("EXPLAIN", lines, notices));
+                Ok(Response::batch("EXPLAIN", lines, notices))
             }
-            Plan::Command(command) => {
-                return command::run(command, &self.shared, &mut self.settings);
-            }
+            Plan::Command(command) => command::run(command, &self.shared, &mut self.settings),
             Plan::Copy(_) => {
-                return Err(Error::unsupported(
-                    "COPY without its data",
-                    "Use Session::start_copy.",
-                ));
+                Err(Error::unsupported("COPY without its data", "Use Session::start_copy."))
             }
-        };
-        let Written { rows, notices, .. } = self.settle(written, meter)?;
-        Ok(Response::done(command, Some(rows), notices))
+            Plan::Piece => unreachable!("a piece is gathered, and not run"),
+        }
     }
 
     /// Makes a commit as durable as the session asks for.
@@ -206,17 +270,23 @@ impl Session {
         self.last_meter = None;
         let started = self.current_plan(prepared).and_then(|bound| match &bound.plan {
             Plan::Copy(plan) => {
+                self.batch
+                    .is_open()
+                    .then(|| self.batch.add(&prepared.statement.body))
+                    .transpose()?;
                 CopyIn::new(plan.clone(), &self.shared.engine, self.settings.skip_nulls)
             }
             _ => Err(Error::new(code::INVALID_STATEMENT, "the statement is not a COPY")),
         });
-        started.map_err(|error| error.at(prepared.statement.at))
+        started.inspect_err(|_| self.batch.fail()).map_err(|error| error.at(prepared.statement.at))
     }
 
     /// Commits all that was written to `copy`, or none of it.
     pub fn finish_copy(&mut self, copy: CopyIn) -> Result<Response> {
         let meter = self.new_meter();
-        let written = self.shared.engine.blocking(|| copy.finish())?;
+        let (engine, transaction) = (&self.shared.engine, self.shared.engine.begin());
+        let mut written = engine.blocking(|| copy.finish(engine, &transaction))?;
+        written.commit.seq = engine.blocking(|| transaction.commit(&|| meter.check_running()))?.seq;
         let Written { rows, notices, .. } = self.settle(written, &meter)?;
         self.last_meter = Some(meter);
         Ok(Response::done("COPY", Some(rows), notices))
@@ -237,8 +307,8 @@ impl Session {
     }
 }
 
-fn only_statement(sql: &str) -> Result<Statement> {
-    let mut statements = syntax::parse(sql)?.into_iter();
+fn only_statement(statements: Vec<Statement>) -> Result<Statement> {
+    let mut statements = statements.into_iter();
     match (statements.next(), statements.next()) {
         (Some(only), None) => Ok(only),
         (None, _) => Err(Error::new(code::SYNTAX, "there is no statement")),

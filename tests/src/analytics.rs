@@ -25,12 +25,8 @@ fn text(value: &Option<impl ToString>) -> String {
 }
 
 fn load(db: &mut Harness, table: &str, csv: impl Iterator<Item = String>) {
-    let mut copy = db
-        .session
-        .start_copy(
-            &db.session.prepare(&format!("COPY {table} FROM STDIN CSV NULL 'NULL'")).unwrap(),
-        )
-        .unwrap();
+    let prepared = db.session.prepare(&format!("COPY {table} FROM STDIN CSV NULL 'NULL'")).unwrap();
+    let mut copy = db.session.start_copy(&prepared).unwrap();
     csv.for_each(|line| copy.write(line.as_bytes()).unwrap());
     db.session.finish_copy(copy).unwrap();
 }

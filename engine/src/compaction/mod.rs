@@ -18,7 +18,7 @@ use crate::directory::FileId;
 use crate::engine::{Core, Engine};
 use crate::error::Result;
 use crate::history::{self, Hidden, HistoryWriter};
-use crate::memtable::Memtable;
+
 use crate::schema::TableOptions;
 use crate::sources::Sources;
 use crate::table::{Table, Writer};
@@ -30,7 +30,7 @@ const HISTORY_FILES_MAX: usize = 64;
 
 /// What was hidden at or before this time need not be kept.
 fn history_horizon(options: &TableOptions, now: ServerTime) -> ServerTime {
-    if options.undelete { now.minus_seconds(options.gc_grace_seconds) } else { ServerTime::NEVER }
+    if options.undelete { options.grace_horizon(now) } else { ServerTime::NEVER }
 }
 
 impl Engine {
@@ -73,17 +73,14 @@ impl Core {
         // A flush that failed has left its memtable frozen.
         self.flush_frozen(table)?;
         let Some(writer) = lock_writer() else { return Ok(()) };
-        table.check_exists(&writer)?;
-        let mut contents = table.contents.write();
-        if contents.active.seqs().is_some() {
-            contents.frozen = Some(std::mem::replace(&mut contents.active, Memtable::new()));
-        }
-        drop((contents, writer));
+        table.check_current()?;
+        table.freeze();
+        drop(writer);
         *nonempty_since = None;
         self.flush_frozen(table)
     }
 
-    fn flush_frozen(&self, table: &Arc<Table>) -> Result<()> {
+    pub(crate) fn flush_frozen(&self, table: &Arc<Table>) -> Result<()> {
         let Some(memtable) = table.contents.read().frozen.clone() else { return Ok(()) };
         let last_seq = memtable.last_seq();
         // A segment must not hold a commit that a crash could still take from the log. Starting a
@@ -99,10 +96,10 @@ impl Core {
             rewrite.hide(&Hidden::Span(span), span.deletion.at)?;
         }
         let change = rewrite.run(|| Ok(()))?.change;
-        self.change_files(
+        self.change_files(vec![(
             table,
             FileChange { flushed: Some(last_seq), visible_from: last_seq, ..change },
-        )
+        )])
     }
 
     pub(crate) fn compact_if_due(&self, table: &Arc<Table>) -> Result<()> {
@@ -161,9 +158,10 @@ impl Core {
         // The purge may rely on a tombstone in the memtable, which a crash must then not take.
         self.log.sync_through(snapshot.seq)?;
 
-        let horizon = snapshot.now.minus_seconds(table.options().gc_grace_seconds);
-        let purge =
-            Purge { horizon, outside: Sources { segments: others.into(), ..snapshot.sources } };
+        let horizon = table.options().grace_horizon(snapshot.now);
+        let mut outside = snapshot.sources;
+        outside.segments = others.into();
+        let purge = Purge { horizon, outside };
         let rewrite =
             Rewrite::new(self, table, &inputs, may_purge.then_some(&purge), snapshot.now)?;
         let Rewritten { change, outcome, max_purged } =
@@ -178,10 +176,10 @@ impl Core {
             return Ok(None);
         }
         // An older snapshot would not see the writes that this purge relied on.
-        self.change_files(
+        self.change_files(vec![(
             table,
             FileChange { removed: ids.to_vec(), visible_from: snapshot.seq, ..change },
-        )?;
+        )])?;
         Ok(Some(outcome))
     }
 
@@ -206,9 +204,9 @@ impl Core {
         if removed.is_empty() {
             return Ok(());
         }
-        self.change_files(
+        self.change_files(vec![(
             table,
             FileChange { history: writer.finish()?, removed, ..FileChange::default() },
-        )
+        )])
     }
 }

@@ -20,8 +20,11 @@ fn ids(segments: &[&Arc<Segment>]) -> Vec<FileId> {
     segments.iter().map(|segment| segment.entry.id).collect()
 }
 
-/// The segments to merge because of their sizes or their tombstones' density.
+/// The segments to merge because of a dropped column, their sizes or their tombstones' density.
 pub(super) fn by_shape(files: &Files) -> Option<Vec<FileId>> {
+    if let Some(segment) = files.segments.iter().find(|segment| segment.has_dropped_columns) {
+        return Some(ids(&[segment]));
+    }
     let size = |segment: &Segment| segment.file.size_bytes.max(SMALLEST_TIER_BYTES);
     let mut segments: Vec<_> = files.segments.iter().collect();
     segments.sort_by_key(|segment| segment.file.size_bytes);
@@ -51,7 +54,6 @@ pub(super) fn deadline_is_near(
     let summaries = files.segments.iter().map(|segment| &segment.summary);
     let stored = summaries.map(|summary| summary.first_expiry.min(summary.first_deletion));
     let oldest = stored.chain(files.history.iter().map(|file| file.first_hidden_at)).min();
-    oldest.is_some_and(|oldest| {
-        oldest.plus_seconds(options.gc_grace_seconds).plus_seconds(patience_seconds) <= now
-    }) && last_time.plus_seconds((patience_seconds / 2).max(1)) <= now
+    oldest.is_some_and(|oldest| options.grace_ends_at(oldest).plus_seconds(patience_seconds) <= now)
+        && last_time.plus_seconds((patience_seconds / 2).max(1)) <= now
 }

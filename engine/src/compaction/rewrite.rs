@@ -3,13 +3,14 @@
 use super::purge::Purge;
 use crate::catalog::FileChange;
 use crate::cell::Cells;
+use crate::changes::NewSegment;
 use crate::engine::Core;
 use crate::error::Result;
 use crate::history::{Hidden, HistoryWriter};
 use crate::key::KeyRange;
 use crate::reconcile::reconcile_with_history;
 use crate::row::Base;
-use crate::segment::{SegmentEntry, SegmentWriter};
+use crate::segment::SegmentWriter;
 use crate::sources::{Gathered, Purpose, Sources, Walk};
 use crate::span::{Covers, Level, Span};
 use crate::table::Table;
@@ -24,6 +25,8 @@ pub struct Outcome {
 }
 
 pub(super) struct Rewrite<'a> {
+    core: &'a Core,
+    table: &'a Table,
     sources: &'a Sources,
     purge: Option<&'a Purge>,
     now: ServerTime,
@@ -46,13 +49,15 @@ pub(super) struct Rewritten {
 
 impl<'a> Rewrite<'a> {
     pub fn new(
-        core: &Core,
-        table: &Table,
+        core: &'a Core,
+        table: &'a Table,
         sources: &'a Sources,
         purge: Option<&'a Purge>,
         now: ServerTime,
     ) -> Result<Self> {
         Ok(Self {
+            core,
+            table,
             sources,
             purge,
             now,
@@ -77,13 +82,11 @@ impl<'a> Rewrite<'a> {
         for piece in std::mem::take(&mut self.open_pieces).into_iter().flatten() {
             self.close_piece(piece)?;
         }
-        let segment = self
-            .segment
-            .finish()?
-            .map(|file| (SegmentEntry { id: file.id, time_offset: Base::default() }, file));
+        let open = |file| NewSegment::open(self.core, self.table, file, Base::default());
+        let segments = self.segment.finish()?.into_iter().map(open).collect::<Result<_>>()?;
         let changes_reads = self.max_purged.is_some();
         let change = FileChange {
-            segment,
+            segments,
             history: self.history.finish()?,
             changes_reads,
             ..FileChange::default()

@@ -7,6 +7,7 @@
 mod record;
 
 use std::collections::VecDeque;
+use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -33,7 +34,26 @@ pub(crate) struct Log {
     syncing: Mutex<()>,
     waiters: Mutex<Vec<(SeqNo, Waker)>>,
     has_waiters: Condvar,
-    stopped: OnceLock<Option<String>>,
+    stopped: OnceLock<Stop>,
+}
+
+enum Stop {
+    Closed,
+    ReadOnly,
+    Failed(String),
+}
+
+/// The tail of a log that is only read.
+struct NoFile;
+
+impl WriteFile for NoFile {
+    fn append(&self, _: &[u8]) -> io::Result<()> {
+        self.sync()
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
 }
 
 struct Tail {
@@ -83,10 +103,11 @@ impl Tail {
 }
 
 impl Log {
-    /// Calls `apply` with each commit after `flushed`, then starts a new file.
+    /// Calls `apply` with each commit after `flushed`, then starts a new file unless `read_only`.
     pub fn recover(
         directory: &Arc<Directory>,
         flushed: SeqNo,
+        read_only: bool,
         mut apply: impl FnMut(&Record) -> Result<()>,
     ) -> Result<Self> {
         let mut last = flushed;
@@ -94,14 +115,29 @@ impl Log {
         for (_, id) in directory.list()?.into_iter().filter(|(kind, _)| *kind == FileKind::Log) {
             let path = directory.path(FileKind::Log, id);
             let bytes = directory.fs.open(&path).and_then(|file| file.read_all()).at(&path)?;
-            record::replay(&bytes, &path, &mut last, &mut apply)?;
+            let dropped_bytes = record::replay(&bytes, &path, &mut last, &mut apply)?;
+            if read_only {
+                continue;
+            } else if dropped_bytes > 0 {
+                tracing::warn!(
+                    "{}: dropped {dropped_bytes} bytes of unfinished commits",
+                    path.display()
+                );
+            }
             // After a mere process crash, what was replayed may still be only in the OS's cache.
             directory.fs.sync_file(&path).at(&path)?;
             sealed.push_back(SealedFile { id, last_seq: last, len: bytes.len() });
         }
+        let (tail, stopped) = match read_only {
+            true => (
+                Tail { id: FileId(0), path: PathBuf::new(), file: Arc::new(NoFile), len: 0 },
+                Stop::ReadOnly.into(),
+            ),
+            false => (Tail::create(directory, last)?, OnceLock::new()),
+        };
         Ok(Self {
             directory: directory.clone(),
-            tail: Mutex::new(Tail::create(directory, last)?),
+            tail: Mutex::new(tail),
             sealed: Mutex::new(sealed),
             appended: last.0.into(),
             durable: last.0.into(),
@@ -109,7 +145,7 @@ impl Log {
             syncing: Mutex::default(),
             waiters: Mutex::default(),
             has_waiters: Condvar::new(),
-            stopped: OnceLock::new(),
+            stopped,
         })
     }
 
@@ -132,15 +168,16 @@ impl Log {
     pub fn check_running(&self) -> Result<()> {
         match self.stopped.get() {
             None => Ok(()),
-            Some(None) => Err(Error::Closed),
-            Some(Some(reason)) => Err(Error::Stopped(reason.clone())),
+            Some(Stop::Closed) => Err(Error::Closed),
+            Some(Stop::ReadOnly) => Err(Error::ReadOnly),
+            Some(Stop::Failed(reason)) => Err(Error::Stopped(reason.clone())),
         }
     }
 
     /// Refuses all further writes, because of `error`.
     pub fn stop(&self, error: Error) -> Error {
         tracing::error!("writes are stopped: {error}");
-        let _ = self.stopped.set(Some(error.to_string()));
+        let _ = self.stopped.set(Stop::Failed(error.to_string()));
         self.wake(SeqNo::MAX);
         error
     }
@@ -257,7 +294,7 @@ impl Log {
         let mut tail = self.tail.lock();
         self.check_running()?;
         self.sync(&*tail.file, tail.id, self.appended())?;
-        let _ = self.stopped.set(None);
+        let _ = self.stopped.set(Stop::Closed);
         let _waiters = self.waiters.lock();
         self.has_waiters.notify_all();
         tail.mark_synced(self.appended())

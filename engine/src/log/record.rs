@@ -63,13 +63,13 @@ fn parse(file: &[u8], offset: usize, seq_max: u64) -> Option<Record<'_>> {
     is_whole.then_some(Record { seq, synced, timestamp, body })
 }
 
-/// Calls `apply` with each commit after `last`, which it advances.
+/// Calls `apply` with each commit after `last`, which it advances. Returns the size of a torn end.
 pub(super) fn replay(
     file: &[u8],
     path: &Path,
     last: &mut SeqNo,
     mut apply: impl FnMut(&Record) -> Result<()>,
-) -> Result<()> {
+) -> Result<usize> {
     let mut offset = HEADER_BYTES;
     if parse(file, offset, u64::MAX).is_some() {
         FileKind::Log.check_header(file, path)?;
@@ -98,8 +98,5 @@ pub(super) fn replay(
     {
         return Err(Error::corrupt(path, format!("the record at byte {offset} is unreadable")));
     }
-    if end > offset {
-        tracing::warn!("{}: dropped {} bytes of unfinished commits", path.display(), end - offset);
-    }
-    Ok(())
+    Ok(end.saturating_sub(offset))
 }

@@ -5,71 +5,21 @@ use arrow::compute::interleave;
 use smallvec::SmallVec;
 
 use super::Output;
+use super::row_builder::RowBuilder;
 use super::window::{Run, Window, WindowRef, widen};
-use crate::arrays::ArrayBuilder;
+
 use crate::bounds::Bounds;
-use crate::cell::{self, Cell, Cells, Life};
+use crate::cell::{self, Cells};
 use crate::error::Result;
 use crate::row;
 use crate::schema::{Role, Schema};
 use crate::segment::Block;
 use crate::snapshot::Snapshot;
-use crate::time::ServerTime;
-use crate::types::Datum;
 
 impl Output {
     /// Whether blocks hold this as an array. Anything else is built row by row.
     fn is_stored(self, schema: &Schema) -> bool {
         matches!(self, Self::Value(index) if schema.columns[index].role != Role::Static)
-    }
-}
-
-/// Builds arrays for some outputs from rows of cells.
-pub(super) struct RowBuilder<'a> {
-    schema: &'a Schema,
-    now: ServerTime,
-    builders: SmallVec<[(Output, ArrayBuilder); 2]>,
-}
-
-impl<'a> RowBuilder<'a> {
-    pub fn new(snapshot: &'a Snapshot, outputs: impl Iterator<Item = Output>) -> Self {
-        let schema = snapshot.schema();
-        let builders =
-            outputs.map(|output| (output, ArrayBuilder::new(output.column_type(schema))));
-        Self { schema, now: snapshot.now, builders: builders.collect() }
-    }
-
-    pub fn push(&mut self, key: &[u8], row: &[Cell], static_row: &[Cell]) -> Result<()> {
-        for (output, builder) in &mut self.builders {
-            let column = &self.schema.columns[output.column()];
-            let cells = cell::cells_of(
-                if column.role == Role::Static { static_row } else { row },
-                column.id,
-            );
-            let mut live = cells.iter().filter(|cell| cell.is_live(self.now));
-            match (*output, column.role) {
-                (Output::Value(_), Role::Key(position)) => {
-                    builder.push_key_part(self.schema, key, position)?
-                }
-                (Output::Value(_), _) => builder.push_cells(live)?,
-                (Output::WriteTime(_), _) => {
-                    builder.push_value(live.next().map(|cell| Datum::Word(cell.timestamp.0)))
-                }
-                (Output::Ttl(_), _) => {
-                    builder.push_value(match live.next().map(|cell| cell.life) {
-                        Some(Life::Expiring { expires_at, .. }) => {
-                            Some(Datum::Word(self.now.seconds_until(expires_at)))
-                        }
-                        _ => None,
-                    })
-                }
-            }
-        }
-        Ok(())
-    }
-
-    pub fn finish(self) -> impl Iterator<Item = Result<ArrayRef>> {
-        self.builders.into_iter().map(|(_, builder)| builder.finish())
     }
 }
 

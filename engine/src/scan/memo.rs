@@ -20,7 +20,7 @@ pub(super) struct CachedWindow {
 
 fn cache_key(snapshot: &Snapshot, range: &KeyRange, reversed: bool) -> CacheKey {
     let hash = foldhash::fast::FixedState::default().hash_one((range, reversed));
-    CacheKey::Window(snapshot.table.id, hash)
+    CacheKey::Window(snapshot.table.cache_owner, hash)
 }
 
 impl CachedWindow {

@@ -7,6 +7,7 @@ mod hints;
 mod memo;
 mod point;
 mod ranges;
+mod row_builder;
 mod window;
 
 use std::sync::Arc;
@@ -23,37 +24,48 @@ use self::window::{Blocks, Window, WindowRef};
 use crate::bounds::Bounds;
 use crate::error::Result;
 use crate::key::{self, KeyRange};
+use crate::scalar::ScalarType;
 use crate::schema::{ColumnSet, Role, Schema};
 use crate::snapshot::Snapshot;
 use crate::sources::{Gathered, Purpose, Walk};
 use crate::span::Span;
 use crate::tally::Tally;
-use crate::types::{ColumnType, ScalarType};
+use crate::types::ColumnType;
 
 /// How many dead entries are worth a new hint, and how many are worth extending one.
 const NEW_HINT_ENTRIES_MIN: usize = 64;
 const LONGER_HINT_ENTRIES_MIN: usize = 4;
 
 /// A column of a scan's result. The number is an index into [`Schema::columns`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Output {
     Value(usize),
+    /// For a value that is not frozen, this and `Ttl` are lists with one for each element or field.
     WriteTime(usize),
+    MaxWriteTime(usize),
     /// The seconds left.
     Ttl(usize),
 }
 
 impl Output {
     pub fn column(self) -> usize {
-        let (Self::Value(index) | Self::WriteTime(index) | Self::Ttl(index)) = self;
+        let (Self::Value(index)
+        | Self::WriteTime(index)
+        | Self::MaxWriteTime(index)
+        | Self::Ttl(index)) = self;
         index
     }
 
     pub fn column_type(self, schema: &Schema) -> ColumnType {
+        let column = &schema.columns[self.column()];
+        let each = |scalar_type: ScalarType| {
+            if column.is_multi_cell { ColumnType::list_of(scalar_type) } else { scalar_type.into() }
+        };
         match self {
-            Self::Value(index) => schema.columns[index].column_type,
-            Self::WriteTime(_) => ColumnType::Scalar(ScalarType::BigInt),
-            Self::Ttl(_) => ColumnType::Scalar(ScalarType::Int),
+            Self::Value(_) => column.column_type.clone(),
+            Self::WriteTime(_) => each(ScalarType::BigInt),
+            Self::MaxWriteTime(_) => ScalarType::BigInt.into(),
+            Self::Ttl(_) => each(ScalarType::Int),
         }
     }
 }
@@ -335,9 +347,8 @@ impl Scan {
         self.windows_read += 1;
 
         // What a static row shows depends on keys outside the window.
-        let may_share = limit == sources.window_keys
-            && !self.projection.has_statics
-            && sources.proposed.is_none();
+        let may_share =
+            limit == sources.window_keys && !self.projection.has_statics && sources.is_committed();
         if may_share && let Some(cached) = CachedWindow::find(&self.snapshot, &range, self.reversed)
         {
             let blocks = cached.window.open_blocks(sources);

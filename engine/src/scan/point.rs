@@ -1,6 +1,6 @@
-//! A short cut for the commonest read: one key, and no tombstone there to count.
+//! Reads by key that need no scan, since they count no tombstones.
 
-use super::columns::RowBuilder;
+use super::row_builder::RowBuilder;
 use super::{Batch, Output, Projection};
 use crate::cell::Cells;
 use crate::error::Result;
@@ -41,7 +41,9 @@ impl Snapshot {
         let mut cells = Cells::new();
         gathered.read_only_key(&mut cells)?;
         reconcile(&mut cells, None, self.schema());
-        if !cells.iter().all(|cell| cell.is_live(self.now)) {
+        if cells.is_empty() {
+            return Ok(Some(Batch::default()));
+        } else if !cells.iter().all(|cell| cell.is_live(self.now)) {
             return Ok(None);
         }
         let mut builder = RowBuilder::new(self, outputs.iter().copied());
@@ -49,10 +51,35 @@ impl Snapshot {
         Ok(Some(Batch { columns: builder.finish().collect::<Result<_>>()?, rows: 1 }))
     }
 
+    /// One row for each key, live or not. A key may be that of a static row.
+    pub fn read_rows<'k>(
+        &self,
+        keys: impl IntoIterator<Item = &'k [u8]>,
+        outputs: &[Output],
+    ) -> Result<Batch> {
+        let (schema, mut rows) = (self.schema(), 0);
+        let is_static = |output: &Output| schema.columns[output.column()].role == Role::Static;
+        let mut builder = RowBuilder::new(self, outputs.iter().copied());
+        for key in keys {
+            self.with_row(key, |row| {
+                rows += 1;
+                match outputs.iter().any(is_static) {
+                    true => self.with_row(schema.partition_of(key), |statics| {
+                        builder.push(key, row, statics)
+                    })?,
+                    false => builder.push(key, row, &[]),
+                }
+            })??;
+        }
+        let columns = builder.finish().collect::<Result<_>>()?;
+        Ok(Batch { columns, rows })
+    }
+
     /// Whether the entry is live throughout, and its block holds the outputs as they are.
     fn is_plain(&self, block: &Block, entry: usize, outputs: &[Output]) -> Result<bool> {
         let summary = &block.info().summary;
         Ok(summary.first_expiry > self.now
+            && !block.has_dropped_columns()
             && outputs.iter().all(|output| matches!(output, Output::Value(_)))
             && (summary.tombstones == 0 || !block.marks()?.has_tombstones(entry)))
     }

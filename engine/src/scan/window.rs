@@ -277,6 +277,9 @@ impl Merger<'_> {
             let stretch = std::mem::replace(&mut entries.start, end)..end;
             match cover {
                 Some(cover) if cover.timestamp >= summary.max_timestamp => {}
+                _ if block.has_dropped_columns() => {
+                    self.push_run(number, stretch, Fate::CellByCell)?
+                }
                 None if summary.first_expiry > self.now() && !self.has_statics => {
                     self.push_run(number, stretch, Fate::AsStored)?;
                 }

@@ -9,7 +9,8 @@ use arrow::array::{ArrayRef, new_null_array};
 use super::key_table::KeyTable;
 use super::marks::{self, Marks};
 use super::{BlockInfo, Segment, encoding, filter};
-use crate::arrays::{ArrayBuilder, Values};
+use crate::array_builder::ArrayBuilder;
+use crate::arrays::Values;
 use crate::bounds::Bounds;
 use crate::byte_list::ByteList;
 use crate::cache::CacheKey;
@@ -18,10 +19,11 @@ use crate::codec::Reader;
 use crate::error::{At, Result};
 use crate::key::KeyRange;
 use crate::row::Base;
+use crate::scalar::Datum;
 use crate::schema::{ColumnId, Role};
 use crate::tally::TallyMemo;
 use crate::time::{ServerTime, Timestamp};
-use crate::types::{ColumnType, Datum, ScalarType};
+use crate::types::ColumnType;
 
 /// With the cache full, a block is decoded whole only after this many lookups. Until then each
 /// reads just what it needs, which costs about a tenth as much.
@@ -90,7 +92,7 @@ impl Times {
 impl Block {
     /// With `keep` false, what is decoded does not displace anything in the cache.
     pub fn open(segment: &Arc<Segment>, index: usize, keep: bool) -> Self {
-        let cached = keep.then(|| segment.cache.get(CacheKey::Block(segment.entry.id, index)));
+        let cached = keep.then(|| segment.cache.get(CacheKey::Block(segment.cache_owner, index)));
         let parts = cached.flatten().unwrap_or_else(|| {
             let (stored, declared) = (segment.columns.len(), segment.schema.columns.len());
             let bytes = size_of::<Parts>()
@@ -114,6 +116,11 @@ impl Block {
     #[inline]
     pub fn len(&self) -> usize {
         self.info().summary.entries as usize
+    }
+
+    #[inline]
+    pub fn has_dropped_columns(&self) -> bool {
+        self.segment.has_dropped_columns
     }
 
     fn row_count(&self) -> usize {
@@ -144,7 +151,7 @@ impl Block {
     fn charge(&self, bytes: usize) {
         let total = self.parts.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
         if self.is_cached {
-            let key = CacheKey::Block(self.segment.entry.id, self.index);
+            let key = CacheKey::Block(self.segment.cache_owner, self.index);
             self.segment.cache.insert(key, self.parts.clone(), total);
         }
     }
@@ -277,10 +284,10 @@ impl Block {
     fn read_values(
         &self,
         stored: usize,
-        column_type: ColumnType,
+        column_type: &ColumnType,
         rows: Range<usize>,
     ) -> Result<Values> {
-        let word_bytes = column_type.scalar().and_then(ScalarType::word_bytes);
+        let word_bytes = column_type.word_bytes();
         encoding::read_values(
             &self.segment.file,
             self.info().values[stored].extent,
@@ -291,7 +298,7 @@ impl Block {
     }
 
     #[inline]
-    fn values(&self, stored: usize, column_type: ColumnType) -> Result<&Values> {
+    fn values(&self, stored: usize, column_type: &ColumnType) -> Result<&Values> {
         self.part(&self.parts.values[stored], || {
             let values = self.read_values(stored, column_type, 0..self.row_count())?;
             let bytes = values.memory_bytes();
@@ -314,20 +321,19 @@ impl Block {
 
     fn build_array(&self, index: usize) -> Result<(ArrayRef, usize)> {
         let column = &self.segment.schema.columns[index];
-        let array =
-            match (column.role, column.column_type, self.segment.columns.binary_search(&column.id))
+        let array = match (
+            column.role,
+            &column.column_type,
+            self.segment.columns.binary_search(&column.id),
+        ) {
+            (Role::Key(position), ..) => self.key_array(position)?,
+            (_, ColumnType::Scalar(scalar_type), Ok(stored))
+                if scalar_type.shares_stored_buffers() =>
             {
-                (Role::Key(position), ..) => self.key_array(position)?,
-                (_, ColumnType::Scalar(scalar_type), Ok(stored))
-                    if scalar_type.shares_stored_buffers() =>
-                {
-                    return Ok((
-                        self.values(stored, column.column_type)?.to_array(scalar_type)?,
-                        0,
-                    ));
-                }
-                _ => self.read_array(index, 0..self.row_count())?,
-            };
+                return Ok((self.values(stored, &column.column_type)?.to_array(*scalar_type)?, 0));
+            }
+            _ => self.read_array(index, 0..self.row_count())?,
+        };
         let bytes = array.get_array_memory_size();
         Ok((array, bytes))
     }
@@ -338,16 +344,20 @@ impl Block {
         let Ok(stored) = self.segment.columns.binary_search(&column.id) else {
             return Ok(new_null_array(&column.column_type.arrow(), count));
         };
-        let values = self.read_values(stored, column.column_type, rows)?;
+        let values = self.read_values(stored, &column.column_type, rows)?;
         if let ColumnType::Scalar(scalar_type) = column.column_type {
             return values.to_array(scalar_type);
         }
-        let (mut builder, mut cells) = (ArrayBuilder::new(column.column_type), Cells::new());
+        let (mut builder, mut cells) = (ArrayBuilder::new(&column.column_type), Cells::new());
         for row in 0..count {
+            if !column.is_multi_cell {
+                builder.push(values.get(row)).at(self.segment.file.path())?;
+                continue;
+            }
             cells.clear();
             let elements = values.get(row).map_or(&[][..], Datum::bytes);
             Base::default().decode_cells(elements, &mut cells).at(self.segment.file.path())?;
-            builder.push_cells(cells.iter()).at(self.segment.file.path())?;
+            builder.push_cells(column, cells.iter()).at(self.segment.file.path())?;
         }
         builder.finish()
     }
@@ -393,8 +403,8 @@ impl Block {
         for (stored, &id) in self.segment.columns.iter().enumerate() {
             push_tombstones_through(id, cells);
             let (Some(row), Some(column)) = (row, self.segment.schema.column(id)) else { continue };
-            match self.values(stored, column.column_type)?.get(row) {
-                Some(elements) if column.column_type.is_collection() => {
+            match self.values(stored, &column.column_type)?.get(row) {
+                Some(elements) if column.is_multi_cell => {
                     base.decode_cells(elements.bytes(), cells).at(self.segment.file.path())?;
                 }
                 Some(datum) => cells.push(value(id, datum)),
@@ -416,6 +426,9 @@ impl Block {
                 }
             }
             cells[first..].sort_by(Cell::cmp_slot);
+        }
+        if self.has_dropped_columns() {
+            cells.retain(|cell| self.segment.schema.has_column(cell.column));
         }
         Ok(())
     }

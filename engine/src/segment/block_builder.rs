@@ -10,8 +10,8 @@ use crate::chunk_file::ChunkWriter;
 use crate::error::Result;
 use crate::key::{self, Key, KeyRange};
 use crate::row::Base;
+use crate::scalar::{Datum, ScalarType};
 use crate::schema::{ColumnId, Schema};
-use crate::types::{Datum, ScalarType};
 
 /// A slice decodes its columns for the whole block, so large values make for short blocks.
 const CHUNK_BYTES_MAX: usize = 256 << 10;
@@ -35,7 +35,7 @@ struct StoredColumn {
     id: ColumnId,
     /// A collection is stored as the encoded cells of its elements.
     is_collection: bool,
-    scalar_type: ScalarType,
+    scalar_type: Option<ScalarType>,
     values: ValueBuffer,
 }
 
@@ -44,12 +44,12 @@ impl StoredColumn {
         let ValueBuffer { word_bytes, words, present, .. } = &self.values;
         let value =
             |(row, word): (usize, &i64)| present.is_valid(row).then_some(Datum::Word(*word));
-        word_bytes.map(|_| {
+        word_bytes.and(self.scalar_type).map(|scalar_type| {
             words
                 .iter()
                 .enumerate()
                 .map(value)
-                .fold(Bounds::OF_NO_ROWS, |bounds, value| bounds.with(value, self.scalar_type))
+                .fold(Bounds::OF_NO_ROWS, |bounds, value| bounds.with(value, scalar_type))
         })
     }
 }
@@ -59,11 +59,9 @@ impl BlockBuilder {
         let columns =
             schema.columns.iter().filter(|column| !column.is_key()).map(|column| StoredColumn {
                 id: column.id,
-                is_collection: column.column_type.is_collection(),
-                scalar_type: column.column_type.cell_type(),
-                values: ValueBuffer::new(
-                    column.column_type.scalar().and_then(|scalar| scalar.word_bytes()),
-                ),
+                is_collection: column.is_multi_cell,
+                scalar_type: column.column_type.scalar(),
+                values: ValueBuffer::new(column.column_type.word_bytes()),
             });
         Self {
             keys: ByteList::default(),

@@ -21,9 +21,10 @@ pub(crate) use filter::key_hash;
 pub(crate) use writer::SegmentWriter;
 
 use crate::bounds::Bounds;
-use crate::cache::{Cache, CacheKey};
+use crate::cache::{Cache, CacheKey, Owner};
 use crate::chunk_file::{ChunkReader, Extent};
 use crate::directory::{Directory, FileId, FileKind};
+use crate::engine::Core;
 use crate::error::{Malformed, Result};
 use crate::key::{Key, KeyRange};
 use crate::row::Base;
@@ -48,7 +49,10 @@ pub(crate) struct Segment {
     pub blocks: Vec<BlockInfo>,
     pub span_pages: [Vec<SpanPage>; Level::COUNT],
     pub summary: Summary,
+    /// If so, what its blocks say of their rows may not hold, and each is read cell by cell.
+    pub has_dropped_columns: bool,
     cache: Arc<Cache>,
+    cache_owner: Owner,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -155,13 +159,35 @@ impl Segment {
         cache: &Arc<Cache>,
     ) -> Result<Arc<Self>> {
         let (file, footer) = ChunkReader::open(directory, FileKind::Segment, entry.id)?;
-        let Footer { columns, mut blocks, span_pages } = footer;
+        let Footer { columns, mut blocks, mut span_pages } = footer;
+        span_pages.iter_mut().flatten().for_each(|page| page.summary.shift(entry.time_offset));
         blocks.iter_mut().for_each(|block| block.summary.shift(entry.time_offset));
         let summary = (blocks.iter().map(|block| &block.summary))
             .chain(span_pages.iter().flatten().map(|page| &page.summary))
             .fold(Summary::EMPTY, Summary::merge);
         let (schema, cache) = (schema.clone(), cache.clone());
-        Ok(Arc::new(Self { entry, file, schema, columns, blocks, span_pages, summary, cache }))
+        let has_dropped_columns = columns.iter().any(|column| !schema.has_column(*column));
+        Ok(Arc::new(Self {
+            entry,
+            file,
+            schema,
+            columns,
+            blocks,
+            span_pages,
+            summary,
+            has_dropped_columns,
+            cache,
+            cache_owner: Owner::new(),
+        }))
+    }
+
+    pub fn reopen(
+        &self,
+        core: &Core,
+        schema: &Arc<Schema>,
+        time_offset: Base,
+    ) -> Result<Arc<Self>> {
+        Self::open(&core.directory, SegmentEntry { time_offset, ..self.entry }, schema, &self.cache)
     }
 
     pub fn has_spans(&self) -> bool {
@@ -194,14 +220,19 @@ impl Segment {
     }
 
     fn span_page(&self, level: u8, index: usize) -> Result<Arc<Vec<Span>>> {
-        let key = CacheKey::Spans(self.entry.id, level, index);
+        let key = CacheKey::Spans(self.cache_owner, level, index);
         if let Some(spans) = self.cache.get(key) {
             return Ok(spans);
         }
         let extent = self.span_pages[usize::from(level)][index].extent;
-        let (spans, bytes): (Vec<Span>, _) = self.file.decode(extent, |bytes| {
+        let (mut spans, bytes): (Vec<Span>, _) = self.file.decode(extent, |bytes| {
             Ok((postcard::from_bytes(&bytes).map_err(|_| Malformed)?, bytes.len()))
         })?;
+        let Base { timestamp, written_at } = self.entry.time_offset;
+        for Span { deletion, .. } in &mut spans {
+            deletion.timestamp = deletion.timestamp.offset(timestamp.0);
+            deletion.at.0 += written_at.0;
+        }
         let bytes = bytes + size_of_val(spans.as_slice());
         let spans = Arc::new(spans);
         self.cache.insert(key, spans.clone(), bytes);
@@ -212,6 +243,6 @@ impl Segment {
 impl Drop for Segment {
     fn drop(&mut self) {
         (0..self.blocks.len())
-            .for_each(|index| self.cache.remove(CacheKey::Block(self.entry.id, index)));
+            .for_each(|index| self.cache.remove(CacheKey::Block(self.cache_owner, index)));
     }
 }

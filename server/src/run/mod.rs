@@ -125,6 +125,10 @@ impl Runner {
                 }
             }
         }
+        anyhow::ensure!(
+            !self.session.is_in_batch(),
+            "{name} ends in a batch without APPLY BATCH, so none of the batch was applied"
+        );
         Ok(true)
     }
 
@@ -135,7 +139,7 @@ impl Runner {
         script: &mut Script<impl BufRead>,
         copies_stdin: bool,
     ) -> Result<(), Stop> {
-        for statement in barrow_sql::parse(&text.text)? {
+        for statement in self.session.parse(&text.text)? {
             let prepared = self.session.prepare_statement(statement, &[])?;
             let mut response = match prepared.is_copy() {
                 true => self.copy(&prepared, script, copies_stdin)?,

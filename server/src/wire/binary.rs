@@ -1,8 +1,10 @@
 //! Values in PostgreSQL's binary format.
 
+use std::net::IpAddr;
+
 use barrow_sql::arrow::array::{Array, AsArray, StringViewArray};
 use barrow_sql::arrow::datatypes::{DataType, Float64Type, Int32Type, Int64Type};
-use barrow_sql::{ColumnType, Error, ScalarType, Value, code};
+use barrow_sql::{Error, ScalarType, Value, code};
 use postgres_types::{FromSql, Kind, Type};
 
 use super::results::with_length;
@@ -85,6 +87,13 @@ fn encode(value: &Value, wire_type: &Type, out: &mut Vec<u8>) {
         (Value::Double(value), _) => out.extend(value.to_be_bytes()),
         (Value::Blob(bytes), _) => out.extend_from_slice(bytes),
         (Value::Uuid(uuid), _) => out.extend(uuid.as_bytes()),
+        // The family, the bits of the mask, that it is no network, and the length.
+        (Value::Inet(IpAddr::V4(address)), _) => {
+            out.extend([2, 32, 0, 4].into_iter().chain(address.octets()))
+        }
+        (Value::Inet(IpAddr::V6(address)), _) => {
+            out.extend([3, 128, 0, 16].into_iter().chain(address.octets()))
+        }
         (Value::Timestamp(micros), _) => {
             out.extend(micros.saturating_sub(EPOCH_MICROS).to_be_bytes())
         }
@@ -196,10 +205,25 @@ pub(super) fn decode(bytes: &[u8], wire_type: &Type) -> Result<Value, Error> {
         }
         Type::DATE => Value::Date(number!(i32).saturating_add(EPOCH_DAYS)),
         Type::TIME => Value::Time(number!(i64).saturating_mul(1000)),
-        Type::NUMERIC => Value::parse(
-            &numeric_text(bytes).ok_or_else(invalid)?,
-            ColumnType::Scalar(ScalarType::Decimal),
-        )?,
+        Type::NUMERIC => {
+            Value::parse(&numeric_text(bytes).ok_or_else(invalid)?, &ScalarType::Decimal.into())?
+        }
+        Type::INET => match bytes.split_first_chunk() {
+            Some(([2, 32, _, 4], octets)) => {
+                IpAddr::from(<[u8; 4]>::try_from(octets).map_err(|_| invalid())?).into()
+            }
+            Some(([3, 128, _, 16], octets)) => {
+                IpAddr::from(<[u8; 16]>::try_from(octets).map_err(|_| invalid())?)
+                    .to_canonical()
+                    .into()
+            }
+            _ => return Err(invalid().with_hint("An inet is one address, and not a network.")),
+        },
+        Type::INTERVAL => {
+            let parts = number!(i128);
+            let nanos = ((parts >> 64) as i64).checked_mul(1000).ok_or_else(invalid)?;
+            Value::Interval { months: parts as i32, days: (parts >> 32) as i32, nanos }
+        }
         _ => {
             let Kind::Array(element_type) = wire_type.kind() else {
                 let error = Error::new(

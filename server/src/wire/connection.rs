@@ -125,7 +125,7 @@ impl Connection {
     }
 
     async fn simple_query(&mut self, sql: &str) -> Result<()> {
-        let statements = sized_by(sql, || barrow_sql::parse(sql))?;
+        let statements = sized_by(sql, || self.session.parse(sql))?;
         if statements.is_empty() {
             return self.transport.send(EmptyQueryResponse::new());
         }

@@ -86,7 +86,7 @@ impl Connection {
             }
             Some(_) => {}
         }
-        let mut statements = sized_by(sql, || barrow_sql::parse(sql))?;
+        let mut statements = sized_by(sql, || self.session.parse(sql))?;
         if statements.len() > 1 {
             return Err(Error::new(
                 code::SYNTAX,
@@ -103,10 +103,7 @@ impl Connection {
         let prepare =
             |statement| sized_by(sql, || self.session.prepare_statement(statement, &column_types));
         let prepared = statements.pop().map(prepare).transpose()?;
-        let inferred = prepared
-            .iter()
-            .flat_map(Prepared::parameter_types)
-            .map(|column_type| types::of_column(*column_type));
+        let inferred = prepared.iter().flat_map(Prepared::parameter_types).map(types::of_column);
         let parameter_types = inferred
             .enumerate()
             .map(|(index, inferred)| declared.get(index).cloned().flatten().unwrap_or(inferred))
@@ -136,7 +133,7 @@ impl Connection {
                     binary::decode(bytes, &statement.parameter_types[index])
                 }
                 Some(bytes) => {
-                    binary::text(bytes).and_then(|text| Value::parse(text, column_types[index]))
+                    binary::text(bytes).and_then(|text| Value::parse(text, &column_types[index]))
                 }
             };
             parameters.push(

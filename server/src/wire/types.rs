@@ -5,7 +5,7 @@ use barrow_sql::{ColumnType, ScalarType, column_type_of};
 use postgres_types::Type;
 
 /// Each with its array type. The first row of a Barrow type is how it is sent.
-static SCALARS: [(ScalarType, Type, Type); 18] = [
+static SCALARS: [(ScalarType, Type, Type); 20] = [
     (ScalarType::Boolean, Type::BOOL, Type::BOOL_ARRAY),
     (ScalarType::SmallInt, Type::INT2, Type::INT2_ARRAY),
     (ScalarType::TinyInt, Type::INT2, Type::INT2_ARRAY),
@@ -24,33 +24,39 @@ static SCALARS: [(ScalarType, Type, Type); 18] = [
     (ScalarType::Date, Type::DATE, Type::DATE_ARRAY),
     (ScalarType::Time, Type::TIME, Type::TIME_ARRAY),
     (ScalarType::Uuid, Type::UUID, Type::UUID_ARRAY),
+    (ScalarType::Inet, Type::INET, Type::INET_ARRAY),
+    (ScalarType::Duration, Type::INTERVAL, Type::INTERVAL_ARRAY),
 ];
 
-pub(super) fn of_column(column_type: ColumnType) -> Type {
-    let scalar_type = match column_type.cell_type() {
+/// The type itself, and its array type.
+fn of_scalar(scalar_type: ScalarType) -> (&'static Type, &'static Type) {
+    let sent_as = match scalar_type.representation() {
         ScalarType::Numeric { .. } => ScalarType::Decimal,
-        scalar_type => scalar_type,
+        other => other,
     };
-    match (column_type, SCALARS.iter().find(|(known, ..)| *known == scalar_type)) {
-        (ColumnType::Scalar(_), Some((_, scalar, _))) => scalar.clone(),
-        (ColumnType::List(_) | ColumnType::Set(_), Some((_, _, array))) => array.clone(),
+    SCALARS
+        .iter()
+        .find(|(known, ..)| *known == sent_as)
+        .map_or((&Type::TEXT, &Type::TEXT_ARRAY), |(_, own, array)| (own, array))
+}
+
+pub(super) fn of_column(column_type: &ColumnType) -> Type {
+    match column_type {
+        ColumnType::Scalar(scalar_type) => of_scalar(*scalar_type).0.clone(),
+        ColumnType::List(element) | ColumnType::Set(element)
+            if let Some(element) = element.scalar() =>
+        {
+            of_scalar(element).1.clone()
+        }
         _ => Type::JSONB,
     }
 }
 
 pub(super) fn of_result(data_type: &DataType) -> Type {
-    match (column_type_of(data_type), data_type) {
-        (Some(column_type), _) => of_column(column_type),
-        (None, DataType::Interval(_)) => Type::INTERVAL,
-        (None, DataType::List(element)) if !element.data_type().is_nested() => {
-            match element.data_type() {
-                DataType::Interval(_) => Type::INTERVAL_ARRAY,
-                _ => Type::TEXT_ARRAY,
-            }
-        }
-        (None, nested) if nested.is_nested() => Type::JSONB,
-        (None, _) => Type::TEXT,
-    }
+    column_type_of(data_type)
+        .map_or(if data_type.is_nested() { Type::JSONB } else { Type::TEXT }, |column_type| {
+            of_column(&column_type)
+        })
 }
 
 /// Nothing for a type such as `jsonb`, which takes whatever type its place calls for.
@@ -58,6 +64,6 @@ pub(super) fn column_type(declared: &Type) -> Option<ColumnType> {
     SCALARS.iter().find_map(|(scalar_type, scalar, array)| {
         (declared == scalar)
             .then_some(ColumnType::Scalar(*scalar_type))
-            .or((declared == array).then_some(ColumnType::List(*scalar_type)))
+            .or((declared == array).then_some(ColumnType::list_of(*scalar_type)))
     })
 }

@@ -5,13 +5,15 @@ mod header;
 
 use std::sync::Arc;
 
-use barrow_engine::{Base, Column, ColumnType, Datum, Engine, Load, ScalarType, Table};
+use barrow_engine::{Base, Column, Engine, Load, ServerTime, Table, Transaction};
 
 use self::format::{Fields, Format, Search, utf8};
 use crate::error::{Error, Report, Result, code};
-use crate::scope::{self, Scope};
+use crate::planner::Planner;
+use crate::scope;
 use crate::syntax;
 use crate::value::Value;
+use crate::write::Defaults;
 use crate::write::{self, Layout, RowSource, RowWriter, Written};
 
 const RECORD_BYTES_MAX: usize = 256 << 20;
@@ -22,14 +24,16 @@ pub(crate) struct CopyPlan {
     table: Arc<Table>,
     columns: Vec<usize>,
     columns_were_listed: bool,
+    defaults: Defaults,
     format: Format,
 }
 
 impl CopyPlan {
-    pub fn bind(copy: &syntax::Copy, scope: &Scope) -> Result<Self> {
-        let table = scope.table(&copy.table)?;
+    pub fn bind(copy: &syntax::Copy, planner: &Planner) -> Result<Self> {
+        let table = planner.scope.writable_table(&copy.table)?;
         let columns = scope::columns(&table, &copy.columns)?;
         Ok(Self {
+            defaults: Layout::defaults(&table, planner)?,
             table,
             columns,
             columns_were_listed: !copy.columns.is_empty(),
@@ -46,6 +50,7 @@ pub struct CopyIn {
     load: Load,
     row: RowWriter,
     skip_nulls: bool,
+    now: ServerTime,
     /// Input that does not yet make a whole record.
     pending: Vec<u8>,
     search: Search,
@@ -72,7 +77,7 @@ impl RowSource for FieldRow<'_> {
     ) -> Result<T> {
         let text = self.0.get(position, self.1);
         let parsed = text.and_then(|text| {
-            text.map_or(Ok(Value::Null), |text| Value::parse(text, column.column_type))
+            text.map_or(Ok(Value::Null), |text| Value::parse(text, &column.column_type))
         });
         parsed.map(|value| take(&value)).map_err(|error| {
             let is_missing = matches!(
@@ -89,15 +94,8 @@ impl RowSource for FieldRow<'_> {
     }
 
     #[inline]
-    fn write_directly(&mut self, position: usize, column: &Column, row: &mut RowWriter) -> bool {
-        column.column_type == ColumnType::Scalar(ScalarType::Text)
-            && self
-                .0
-                .get(position, self.1)
-                .ok()
-                .flatten()
-                .map(|text| row.put(column, &[], Datum::Bytes(text.as_bytes())))
-                .is_some()
+    fn text(&self, position: usize) -> Option<&str> {
+        self.0.get(position, self.1).ok().flatten()
     }
 }
 
@@ -105,7 +103,8 @@ impl CopyIn {
     pub(crate) fn new(plan: CopyPlan, engine: &Engine, skip_nulls: bool) -> Result<Self> {
         let table = &plan.table;
         Ok(Self {
-            layout: Layout::new(table.clone(), &plan.columns)?,
+            layout: Layout::new(table.clone(), &plan.columns, plan.defaults.clone())?,
+            now: engine.now(),
             load: engine.load(table),
             row: RowWriter::new(
                 Base::default(),
@@ -188,7 +187,7 @@ impl CopyIn {
             return self.load_record(record, line);
         };
 
-        let CopyPlan { table, columns, columns_were_listed, format } = &mut self.plan;
+        let CopyPlan { table, columns, columns_were_listed, defaults, format } = &mut self.plan;
         let Some(header) =
             header::recognize(record, format, &table.schema, columns, *columns_were_listed)
         else {
@@ -213,7 +212,7 @@ impl CopyIn {
         }
         format.has_spaces = header.columns.len() > 1
             && record.split(char::from(header.delimiter)).skip(1).all(|name| name.starts_with(' '));
-        self.layout = Layout::new(table.clone(), &header.columns)?;
+        self.layout = Layout::new(table.clone(), &header.columns, defaults.clone())?;
         (*columns, format.delimiter, self.before_header) = (header.columns, header.delimiter, None);
         Ok(())
     }
@@ -250,27 +249,48 @@ impl CopyIn {
                     "It was read with FORMAT {format} and DELIMITER {delimiter:?}."
                 )));
             }
-            layout.write_row(&mut FieldRow(fields, record), row, self.skip_nulls, |key, cells| {
-                load.put(key, cells)
-            })
+            let mut source = FieldRow(fields, record);
+            layout.write_row(
+                &layout.key(&mut source, self.now)?,
+                &mut source,
+                row,
+                (self.now, self.skip_nulls),
+                |key, cells| load.put(key, cells),
+            )
         });
         self.rows += 1;
         loaded.map_err(|error| on_line(error, line))
     }
 
-    pub(crate) fn finish(mut self) -> Result<Written> {
+    pub(crate) fn finish(mut self, engine: &Engine, transaction: &Transaction) -> Result<Written> {
         self.write(&[])?;
         let last = std::mem::take(&mut self.pending);
         self.take_record(&last)?;
         self.load_by_position()?;
-        let mut written = write::finish_load(self.load, None, self.rows, true)?;
-        written.notices.splice(..0, self.notices);
+        let load = self.load.sort()?;
+        // The table may have been altered while the data came.
+        let catalog = engine.catalog();
+        let table = catalog
+            .tables
+            .values()
+            .find(|table| table.id == self.plan.table.id)
+            .unwrap_or(&self.plan.table);
+        let mut write = engine.write([table], Some(transaction))?;
+        let held = write.of(table);
+        self.notices.extend(write::repeats_notice(held.put_load(load, held.base.timestamp)?));
+        let mut written = Written {
+            commit: write.commit()?,
+            rows: self.rows,
+            notices: self.notices,
+            ..Written::default()
+        };
         let incidental = written.commit.tombstones.incidental;
         if incidental > 0 {
-            let has_collections =
-                self.plan.columns.iter().any(|index| {
-                    self.plan.table.schema.columns[*index].column_type.is_collection()
-                });
+            let has_collections = self
+                .plan
+                .columns
+                .iter()
+                .any(|index| self.plan.table.schema.columns[*index].is_multi_cell);
             let cause = if has_collections { "NULLs and whole collections" } else { "NULLs" };
             let hint = (!self.skip_nulls).then(|| {
                 "To leave a column alone where it is NULL, SET null_writes = 'skip' first.".into()

@@ -8,7 +8,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 use tokio::runtime::{Builder, Handle, Runtime};
 
-use super::{checked, functions, grouping};
+use super::{checked, collections, grouping};
 use crate::error::{Error, Result, code};
 use crate::settings::Config;
 
@@ -34,7 +34,7 @@ impl Analytics {
             .with_runtime_env(RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc()?)
             .with_analyzer_rule(Arc::new(checked::CheckedArithmetic))
             .with_physical_optimizer_rule(Arc::new(grouping::QuickGrouping));
-        builder.scalar_functions().get_or_insert_default().extend(functions::all());
+        builder.expr_planners().get_or_insert_default().insert(0, Arc::new(collections::Planner));
 
         let runtime = Builder::new_multi_thread()
             .thread_name("barrow-query")

@@ -1,15 +1,18 @@
-//! `writetime(c)` and `ttl(c)` become extra columns of the scan that `c` comes from. They are
-//! added after planning, so that `*` does not show them.
+//! `writetime(c)`, `maxwritetime(c)` and `ttl(c)` become extra columns of the scan that `c` comes
+//! from. They are added after planning, so that `*` does not show them.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use barrow_engine::Output;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, Result};
+use datafusion::common::{Column, DFSchema, Result};
 use datafusion::datasource::provider_as_source;
+use datafusion::functions_nested::expr_fn::{array_max, map_values};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScanBuilder};
 
+use super::collections::Operation;
+use super::functions::{self, Kind};
 use super::provider::Provider;
 use super::rewrite_expressions;
 use crate::direct::cell_property;
@@ -17,14 +20,63 @@ use crate::error::{Error, code};
 
 pub(super) fn misuse(function: &str) -> Error {
     Error::new(code::INVALID_STATEMENT, format!("{function}() takes a column of a table"))
-        .with_hint("The column must be neither a key nor a collection, and its table must be in the FROM clause of the same SELECT.")
+        .with_hint("The column must not be in the key, and its table must be in the FROM clause of the same SELECT.")
 }
 
-/// The function and its column.
-fn as_call(expr: &Expr) -> Option<(&str, Option<&Column>)> {
-    let Expr::ScalarFunction(call) = expr else { return None };
-    matches!(call.name(), "writetime" | "ttl")
-        .then(|| (call.name(), call.args.first().and_then(Expr::try_as_col)))
+struct Call<'a> {
+    function: &'a str,
+    column: Option<&'a Column>,
+    /// What picks a part of the column's value, and its operands.
+    part: Option<(Operation, &'a [Expr])>,
+}
+
+impl<'a> Call<'a> {
+    fn of(expr: &'a Expr) -> Option<Self> {
+        let (Expr::ScalarFunction(call), (Kind::CellProperty, [argument])) =
+            (expr, functions::as_call(expr)?)
+        else {
+            return None;
+        };
+        let (whole, part) = match (argument, functions::as_call(argument)) {
+            (
+                _,
+                Some((
+                    Kind::Collection(part @ (Operation::Element | Operation::Slice { .. })),
+                    [whole, operands @ ..],
+                )),
+            ) => (whole, Some((*part, operands))),
+            (Expr::ScalarFunction(field), _) if field.name() == "get_field" => {
+                (&field.args[0], Some((Operation::Element, &field.args[1..])))
+            }
+            _ => (argument, None),
+        };
+        Some(Self { function: call.name(), column: whole.try_as_col(), part })
+    }
+
+    /// The function whose column it needs.
+    fn source(&self) -> &'a str {
+        if self.part.is_some() && self.function == "maxwritetime" {
+            "writetime"
+        } else {
+            self.function
+        }
+    }
+
+    fn restate(&self, schema: &DFSchema) -> Option<Expr> {
+        let column = self.column?;
+        let hidden =
+            Column::new(column.relation.clone(), format!("{}({})", self.source(), column.name));
+        let hidden = Expr::Column(Some(hidden).filter(|hidden| schema.has_column(hidden))?);
+        let Some((operation, operands)) = self.part else { return Some(hidden) };
+        let by_element = Operation::ByElement.call_on(vec![Expr::Column(column.clone()), hidden]);
+        let part =
+            operation.call_on([by_element].into_iter().chain(operands.iter().cloned()).collect());
+        Some(match (operation, self.function) {
+            (Operation::Element, _) => part,
+            (_, "maxwritetime") => array_max(map_values(part)),
+            _ => map_values(part),
+        })
+    }
 }
 
 pub(super) fn resolve(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -32,8 +84,8 @@ pub(super) fn resolve(plan: LogicalPlan) -> Result<LogicalPlan> {
     plan.apply_with_subqueries(|plan| {
         plan.apply_expressions(|expr| {
             expr.apply(|expr| {
-                calls.extend(as_call(expr).map(|(function, column)| {
-                    (function.to_owned(), column.map(|column| column.name.clone()))
+                calls.extend(Call::of(expr).map(|call| {
+                    (call.source().to_owned(), call.column.map(|column| column.name.clone()))
                 }));
                 Ok(TreeNodeRecursion::Continue)
             })
@@ -46,25 +98,20 @@ pub(super) fn resolve(plan: LogicalPlan) -> Result<LogicalPlan> {
         LogicalPlan::TableScan(scan) if let Some(provider) = Provider::of(&scan) => {
             let schema = &provider.table.schema;
             let output_of = |(function, column): &(String, Option<String>)| {
-                cell_property(function, schema, schema.position(column.as_ref()?)?)?.ok()
+                cell_property(function, schema, schema.position(column.as_ref()?)?)
             };
             let mut extra: Vec<Output> = calls.iter().filter_map(output_of).collect();
-            extra.sort_by_key(|output| (output.column(), matches!(output, Output::Ttl(_))));
+            extra.sort();
             let source = provider_as_source(Arc::new(Provider::new(provider.table.clone(), extra)));
             Ok(Transformed::yes(LogicalPlan::TableScan(
                 TableScanBuilder::new(scan.table_name, source).build()?,
             )))
         }
-        plan => rewrite_expressions(plan, |expr, schema| {
-            let Some((function, column)) = as_call(&expr) else { return Ok(Transformed::no(expr)) };
-            let hidden = column.map(|column| {
-                Column::new(column.relation.clone(), format!("{function}({})", column.name))
-            });
-            Ok(Transformed::yes(Expr::Column(
-                hidden
-                    .filter(|hidden| schema.has_column(hidden))
-                    .ok_or_else(|| misuse(function))?,
-            )))
+        plan => rewrite_expressions(plan, |expr, schema| match Call::of(&expr) {
+            Some(call) => {
+                Ok(Transformed::yes(call.restate(schema).ok_or_else(|| misuse(call.function))?))
+            }
+            None => Ok(Transformed::no(expr)),
         })?
         .map_data(LogicalPlan::recompute_schema),
     });

@@ -4,36 +4,37 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::new_empty_array;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field, FieldRef};
 use arrow::error::ArrowError;
-use barrow_engine::{ColumnType, ScalarType};
-use datafusion::common::{Result as DataFusionResult, ScalarValue};
+use barrow_engine::{ArrayBuilder, ColumnType, ScalarType};
+use datafusion::common::{Result as DataFusionResult, internal_err};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
-    Volatility,
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    TypeSignature, Volatility,
 };
 
+use super::collections;
+use crate::builtin::Builtin;
 use crate::error::{Error, Result, code};
 use crate::restriction::Comparison;
 use crate::settings::FIXED_SETTINGS;
-use crate::syntax::{CONTAINS, CONTAINS_KEY, MAP_LITERAL, SET_LITERAL};
+use crate::syntax::{CONTAINS, CONTAINS_KEY, MAP_LITERAL, RECORD_LITERAL, SET_LITERAL, SLICE};
 use crate::value::{Value, column_type_of};
-use crate::write::element_path;
 
 pub(super) const ANY_OF: &str = "equals_any";
+pub(super) const TUPLE_LITERAL: &str = "row";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Kind {
+pub(super) enum Kind {
     /// A cast that reads or writes text as literals and results do.
     Convert(DataType),
-    Set,
-    Map,
+    Builtin(Builtin),
+    Collection(collections::Operation),
+    /// Bytes that sort as the value does in a key.
+    SortKey,
     RandomUuid,
     Version,
     Sleep,
-    Contains,
-    ContainsKey,
     /// Of decimals, to as many digits as a decimal holds.
     Quotient,
     /// In microseconds, with a month of 30 days.
@@ -42,55 +43,99 @@ enum Kind {
     Opaque,
     /// `x = ANY($1)`, which becomes an `IN` list once the parameter is known.
     AnyOf,
-    /// These two stand for a column of a scan, which replaces them before anything runs.
-    WriteTime,
-    Ttl,
+    /// `writetime` and the like stand for a column of a scan, which replaces them before anything runs.
+    CellProperty,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Function {
-    name: &'static str,
+    name: String,
     kind: Kind,
     signature: Signature,
 }
 
-fn function(name: &'static str, kind: Kind) -> Arc<ScalarUDF> {
+pub(super) fn function(name: &str, kind: Kind) -> Arc<ScalarUDF> {
     let signature = match kind {
         Kind::RandomUuid => Signature::nullary(Volatility::Volatile),
+        Kind::Builtin(Builtin::NewTimeUuid) => Signature::any(1, Volatility::Volatile),
         Kind::Version => Signature::nullary(Volatility::Immutable),
         Kind::Sleep => Signature::exact(vec![DataType::Float64], Volatility::Volatile),
-        Kind::Set | Kind::Map => Signature::one_of(
-            vec![TypeSignature::VariadicAny, TypeSignature::Nullary],
-            Volatility::Immutable,
-        ),
-        Kind::Contains | Kind::ContainsKey | Kind::Quotient | Kind::AnyOf => {
-            Signature::any(2, Volatility::Immutable)
-        }
-        Kind::Convert(_) | Kind::IntervalLength | Kind::Opaque | Kind::WriteTime | Kind::Ttl => {
-            Signature::any(1, Volatility::Immutable)
-        }
+        Kind::Collection(operation) => match operation.arguments() {
+            Some(count) => Signature::any(count, Volatility::Immutable),
+            None => Signature::one_of(
+                vec![TypeSignature::VariadicAny, TypeSignature::Nullary],
+                Volatility::Immutable,
+            ),
+        },
+        Kind::Quotient | Kind::AnyOf => Signature::any(2, Volatility::Immutable),
+        _ => Signature::any(1, Volatility::Immutable),
     };
-    Arc::new(ScalarUDF::new_from_impl(Function { name, kind, signature }))
+    Arc::new(ScalarUDF::new_from_impl(Function { name: name.into(), kind, signature }))
 }
 
-pub(super) fn all() -> Vec<Arc<ScalarUDF>> {
-    vec![
-        function("pg_sleep", Kind::Sleep),
-        function(CONTAINS, Kind::Contains),
-        function(CONTAINS_KEY, Kind::ContainsKey),
-        function(ANY_OF, Kind::AnyOf),
-        function(SET_LITERAL, Kind::Set),
-        function(MAP_LITERAL, Kind::Map),
-        function("uuid", Kind::RandomUuid),
-        function("gen_random_uuid", Kind::RandomUuid),
-        function("version", Kind::Version),
-        function("writetime", Kind::WriteTime),
-        function("ttl", Kind::Ttl),
-    ]
+/// A function that a query can name.
+pub(super) fn named(name: &str) -> Option<Arc<ScalarUDF>> {
+    use collections::Operation;
+    let kind = match name {
+        "pg_sleep" => Kind::Sleep,
+        "uuid" | "gen_random_uuid" => Kind::RandomUuid,
+        "version" => Kind::Version,
+        "writetime" | "maxwritetime" | "ttl" => Kind::CellProperty,
+        ANY_OF => Kind::AnyOf,
+        CONTAINS => Kind::Collection(Operation::Contains { keys: false }),
+        CONTAINS_KEY => Kind::Collection(Operation::Contains { keys: true }),
+        SET_LITERAL => Kind::Collection(Operation::Set),
+        MAP_LITERAL => Kind::Collection(Operation::Map),
+        RECORD_LITERAL => Kind::Collection(Operation::Record),
+        TUPLE_LITERAL | SLICE => Kind::Collection(Operation::Tuple),
+        _ => Kind::Builtin(Builtin::named(name)?),
+    };
+    Some(function(name, kind))
+}
+
+/// The kind and the arguments of a call to one of these functions.
+pub(super) fn as_call(expr: &Expr) -> Option<(&Kind, &[Expr])> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    Some((&call.func.inner().downcast_ref::<Function>()?.kind, &call.args))
+}
+
+/// The value of a literal, or of literals put together, before anything has given it a type.
+pub(super) fn constant(expr: &Expr) -> Result<Option<Value>> {
+    let all =
+        |arguments: &[Expr]| arguments.iter().map(constant).collect::<Result<Option<Vec<_>>>>();
+    match (expr, as_call(expr)) {
+        (Expr::Literal(scalar, _), _) => Value::from_scalar(scalar).map(Some),
+        (Expr::Negative(inner), _) => Ok(constant(inner)?.and_then(|value| value.negated())),
+        (Expr::ScalarFunction(call), _) if call.name() == "make_array" => {
+            Ok(all(&call.args)?.map(Value::List))
+        }
+        (_, Some((Kind::Collection(operation), arguments))) => {
+            Ok(all(arguments)?.and_then(|values| operation.gather(values)))
+        }
+        (_, Some((Kind::Builtin(builtin), [argument]))) if *builtin != Builtin::NewTimeUuid => {
+            constant(argument)?.map(|argument| builtin.call(&argument)).transpose()
+        }
+        (_, Some((Kind::Convert(target), [argument])))
+            if let Some(target) = column_type_of(target) =>
+        {
+            constant(argument)?
+                .map(|value| Ok(converted(value, &target).coerce(&target)?.into_owned()))
+                .transpose()
+        }
+        _ => Ok(None),
+    }
 }
 
 pub(super) fn convert(target: DataType) -> Arc<ScalarUDF> {
     function("convert", Kind::Convert(target))
+}
+
+pub(super) fn builtin(builtin: Builtin, argument: Expr) -> Expr {
+    function(&format!("{builtin:?}"), Kind::Builtin(builtin)).call(vec![argument])
+}
+
+pub(super) fn sort_key(value: Expr) -> Expr {
+    function("sort_key", Kind::SortKey).call(vec![value])
 }
 
 pub(super) fn quotient(dividend: Expr, divisor: Expr) -> Expr {
@@ -106,8 +151,7 @@ pub(super) fn opaque(condition: Expr) -> Expr {
 }
 
 fn divide(dividend: &Value, divisor: &Value) -> Result<Value> {
-    let decimal =
-        |value: &Value| value.coerce(ColumnType::Scalar(ScalarType::Decimal)).map(Cow::into_owned);
+    let decimal = |value: &Value| value.coerce(&ScalarType::Decimal.into()).map(Cow::into_owned);
     match (decimal(dividend)?, decimal(divisor)?) {
         (Value::Decimal(_), Value::Decimal(zero)) if zero.is_zero() => {
             Err(ArrowError::DivideByZero.into())
@@ -120,85 +164,57 @@ fn divide(dividend: &Value, divisor: &Value) -> Result<Value> {
     }
 }
 
-/// Whether the collection's values, or `keys`, include `wanted`.
-fn contains(collection: Value, wanted: &Value, keys: bool) -> Result<Value> {
-    let candidates: Vec<Value> = match collection {
-        _ if wanted.is_null() => return Ok(Value::Null),
-        Value::Null => return Ok(Value::Null),
-        Value::List(elements) if !keys => elements,
-        Value::Map(entries) => {
-            entries.into_iter().map(|(key, value)| if keys { key } else { value }).collect()
+fn converted(value: Value, target: &ColumnType) -> Value {
+    match (value, target.scalar()) {
+        (value, Some(ScalarType::Text)) if !value.is_null() => Value::Text(value.to_string()),
+        // A float's digits may run past a decimal's last place.
+        (Value::Double(value), Some(ScalarType::Decimal)) if value.abs() < 1e-10 => {
+            format!("{value:.28}").into()
         }
-        _ => {
-            return Err(Error::new(
-                code::TYPE_MISMATCH,
-                "CONTAINS takes a collection, and CONTAINS KEY a map",
-            ));
-        }
-    };
-    let Some(first) = candidates.iter().find(|candidate| !candidate.is_null()) else {
-        return Ok(false.into());
-    };
-    let (comparison, wanted) =
-        wanted.compared_with(first.natural_type().cell_type(), Comparison::Equal)?;
-    Ok((comparison == Comparison::Equal && candidates.contains(&wanted)).into())
+        (value, _) => value,
+    }
 }
 
-/// The type that holds all of these, as far as numbers go; otherwise that of the first.
-fn element_type<'a>(types: impl Iterator<Item = &'a DataType>) -> ScalarType {
-    let types = types.filter_map(|data_type| column_type_of(data_type)?.scalar());
-    types
-        .reduce(|known, next| if next == ScalarType::Double { next } else { known })
-        .unwrap_or(ScalarType::Text)
+fn equals_any(value: &Value, of: &ColumnType, array: &Value) -> Result<Value> {
+    let elements = match array {
+        Value::Text(text) => &Value::parse_elements(text, &ColumnType::list_of(of.clone()))?,
+        array => array,
+    };
+    let mut is_unknown = elements.is_null();
+    for element in elements.items() {
+        if value.is_null() || element.is_null() {
+            is_unknown = true;
+        } else if let (Comparison::Equal, element) = element.compared_with(of, Comparison::Equal)?
+            && element.sort_key(of) == value.sort_key(of)
+        {
+            return Ok(true.into());
+        }
+    }
+    Ok((!is_unknown).then_some(false).into())
 }
 
-/// Sorted and without repeats, as a stored collection is. Of equal keys the last is kept.
-fn in_stored_order<T>(
-    items: impl Iterator<Item = (Value, T)>,
-    key_type: ScalarType,
-) -> Result<Vec<(Value, T)>> {
-    let keyed = items.map(|(key, item)| {
-        let key = key.coerce(ColumnType::Scalar(key_type))?.into_owned();
-        Ok((element_path(&key, key_type), (key, item)))
-    });
-    Ok(keyed.collect::<Result<std::collections::BTreeMap<_, _>>>()?.into_values().collect())
+pub(super) fn type_of(data_type: &DataType) -> ColumnType {
+    column_type_of(data_type).unwrap_or(ScalarType::Text.into())
 }
 
 impl Function {
-    fn call(&self, mut arguments: Vec<Value>, result: ColumnType) -> Result<Value> {
-        Ok(match (&self.kind, result) {
-            (Kind::Set | Kind::Map, _) if arguments.iter().any(Value::is_null) => {
-                return Err(Error::new(code::NULL_NOT_ALLOWED, "a collection cannot hold NULL"));
-            }
-            (Kind::Convert(_), _) => match arguments.remove(0) {
-                value if result == ColumnType::Scalar(ScalarType::Text) && !value.is_null() => {
-                    Value::Text(value.to_string())
-                }
-                // A float's digits may run past a decimal's last place.
-                Value::Double(value)
-                    if result.cell_type() == ScalarType::Decimal && value.abs() < 1e-10 =>
-                {
-                    format!("{value:.28}").into()
-                }
+    fn call(
+        &self,
+        mut arguments: Vec<Value>,
+        types: &[ColumnType],
+        result: &ColumnType,
+    ) -> Result<Value> {
+        Ok(match &self.kind {
+            Kind::Convert(_) => converted(arguments.remove(0), result),
+            Kind::Builtin(builtin) => match builtin.call(&arguments[0])? {
+                value if *builtin == Builtin::FromJson && value.is_nested() => arguments.remove(0),
+                value if *builtin == Builtin::FromJson => converted(value, result),
                 value => value,
             },
-            (Kind::Map, ColumnType::Map(key_type, _)) if arguments.len().is_multiple_of(2) => {
-                Value::Map(in_stored_order(
-                    arguments.chunks(2).map(|entry| (entry[0].clone(), entry[1].clone())),
-                    key_type,
-                )?)
-            }
-            (Kind::Map, _) => {
-                return Err(Error::new(code::SYNTAX, "each key of a map needs a value"));
-            }
-            (Kind::Set, _) => {
-                let elements = in_stored_order(
-                    arguments.into_iter().map(|element| (element, ())),
-                    result.cell_type(),
-                )?;
-                Value::List(elements.into_iter().map(|(element, ())| element).collect())
-            }
-            (Kind::Sleep, _) => {
+            Kind::Collection(operation) => operation.call(arguments, types)?,
+            Kind::SortKey if arguments[0].is_null() => Value::Null,
+            Kind::SortKey => Value::Blob(arguments[0].sort_key(&types[0]).to_vec()),
+            Kind::Sleep => {
                 if let [Value::Double(seconds)] = arguments[..] {
                     // Other queries carry on, on another thread.
                     tokio::task::block_in_place(|| {
@@ -207,11 +223,8 @@ impl Function {
                 }
                 "".into()
             }
-            (Kind::Contains | Kind::ContainsKey, _) => {
-                contains(arguments.remove(0), &arguments[0], self.kind == Kind::ContainsKey)?
-            }
-            (Kind::Quotient, _) => divide(&arguments[0], &arguments[1])?,
-            (Kind::IntervalLength, _) => match arguments[0] {
+            Kind::Quotient => divide(&arguments[0], &arguments[1])?,
+            Kind::IntervalLength => match arguments[0] {
                 Value::Interval { months, days, nanos } => Value::Int(
                     (i64::from(months) * 30 + i64::from(days))
                         .saturating_mul(86_400_000_000)
@@ -219,70 +232,73 @@ impl Function {
                 ),
                 _ => Value::Null,
             },
-            (Kind::Opaque | Kind::AnyOf, _) => {
-                unreachable!("one is passed through whole, and the other replaced")
-            }
-            (Kind::RandomUuid, _) => Value::Uuid(uuid::Uuid::new_v4()),
-            (Kind::Version, _) => format!(
+            Kind::AnyOf => equals_any(&arguments[0], &types[0], &arguments[1])?,
+            Kind::Opaque => unreachable!("it is passed through whole"),
+            Kind::RandomUuid => Value::Uuid(uuid::Uuid::new_v4()),
+            Kind::Version => format!(
                 "PostgreSQL {} (Barrow {})",
                 FIXED_SETTINGS[0].1[0],
                 env!("CARGO_PKG_VERSION")
             )
             .into(),
-            (Kind::WriteTime | Kind::Ttl, _) => {
-                return Err(super::cell_properties::misuse(self.name));
-            }
+            Kind::CellProperty => return Err(super::cell_properties::misuse(&self.name)),
         })
     }
 }
 
 impl ScalarUDFImpl for Function {
     fn name(&self) -> &str {
-        self.name
+        &self.name
     }
 
     fn signature(&self) -> &Signature {
         &self.signature
     }
 
-    fn return_type(&self, arguments: &[DataType]) -> DataFusionResult<DataType> {
-        let every_second = |first: usize| element_type(arguments.iter().skip(first).step_by(2));
-        Ok(match &self.kind {
+    fn return_type(&self, _: &[DataType]) -> DataFusionResult<DataType> {
+        internal_err!("return_field_from_args gives the type")
+    }
+
+    fn return_field_from_args(&self, call: ReturnFieldArgs) -> DataFusionResult<FieldRef> {
+        let first = || type_of(call.arg_fields[0].data_type());
+        let data_type = match &self.kind {
             Kind::Convert(target) => target.clone(),
-            Kind::Set => ColumnType::Set(element_type(arguments.iter())).arrow(),
-            Kind::Map => ColumnType::Map(every_second(0), every_second(1)).arrow(),
+            Kind::Builtin(builtin) => builtin.result_type(&first()).arrow(),
+            Kind::Collection(operation) => operation.result_type(&call)?.arrow(),
+            Kind::SortKey => DataType::BinaryView,
             Kind::RandomUuid => ScalarType::Uuid.arrow(),
             Kind::Version | Kind::Sleep => DataType::Utf8View,
-            Kind::WriteTime | Kind::IntervalLength => DataType::Int64,
-            Kind::Contains | Kind::ContainsKey | Kind::Opaque | Kind::AnyOf => DataType::Boolean,
+            Kind::Opaque | Kind::AnyOf => DataType::Boolean,
             Kind::Quotient => ScalarType::Decimal.arrow(),
-            Kind::Ttl => DataType::Int32,
-        })
+            Kind::CellProperty if self.name == "ttl" => DataType::Int32,
+            Kind::CellProperty | Kind::IntervalLength => DataType::Int64,
+        };
+        Ok(Field::new(&self.name, data_type, true).into())
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DataFusionResult<ColumnarValue> {
         if self.kind == Kind::Opaque {
             return call.args[0].cast_to(&DataType::Boolean, None);
         }
-        let result =
-            column_type_of(call.return_type()).expect("return_type gives only column types");
         let columns = call
             .args
             .iter()
-            .map(|argument| argument.to_array(call.number_rows))
+            .map(|argument| argument.to_array(1))
             .collect::<DataFusionResult<Vec<_>>>()?;
-        let evaluate = |row| {
-            self.call(
-                columns.iter().map(|column| Value::from_array(column, row)).collect(),
-                result,
-            )?
-            .to_scalar(result)
-        };
-        let values = (0..call.number_rows).map(evaluate).collect::<Result<Vec<_>>>()?;
-        Ok(ColumnarValue::Array(if values.is_empty() {
-            new_empty_array(call.return_type())
-        } else {
-            ScalarValue::iter_to_array(values)?
-        }))
+        let (result, types) = (
+            type_of(call.return_type()),
+            Vec::from_iter(columns.iter().map(|column| type_of(column.data_type()))),
+        );
+        let mut builder = ArrayBuilder::new(&result);
+        for row in 0..call.number_rows {
+            let arguments =
+                columns.iter().map(|column| Value::from_array(column, row.min(column.len() - 1)));
+            self.call(arguments.collect(), &types, &result)?.append_to(&mut builder, &result)?;
+        }
+        Ok(ColumnarValue::Array(builder.finish().map_err(Error::from)?))
     }
+}
+
+pub(super) fn mismatch(message: &str) -> Error {
+    Error::new(code::TYPE_MISMATCH, message)
 }

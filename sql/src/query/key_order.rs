@@ -6,8 +6,9 @@ use barrow_engine::Role;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, Result};
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{Expr, LogicalPlan, Sort, TableScan};
+use datafusion::logical_expr::{LogicalPlan, Sort, TableScan};
 
+use super::ordering;
 use super::provider::Provider;
 use super::pushdown;
 use crate::restriction::scan_direction;
@@ -48,7 +49,7 @@ fn direction(sort: &Sort) -> Option<bool> {
     let traced = sort
         .expr
         .iter()
-        .map(|item| trace(&sort.input, Expr::try_as_col(&item.expr)?))
+        .map(|item| trace(&sort.input, ordering::without_sort_key(&item.expr).try_as_col()?))
         .collect::<Option<Vec<_>>>()?;
     let scan = traced.first().map(|(scan, _)| *scan).filter(|scan| scan.fetch.is_none())?;
     let schema = Provider::of(scan)?.table.schema.clone();

@@ -5,13 +5,14 @@ use barrow_engine::{ColumnType, ScalarType};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result as DataFusionResult, ScalarValue};
 use datafusion::functions::math::round;
-use datafusion::functions_nested::expr_fn::{array_element, map_extract};
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{
     Between, BinaryExpr, Cast, Expr, ExprSchemable, Operator, binary_expr, lit,
 };
 
+use super::{collections, ordering};
 use super::{decimals, functions, refusals, times};
+use crate::builtin::Builtin;
 use crate::error::Result;
 use crate::restriction::Comparison;
 use crate::value::{Value, column_type_of};
@@ -26,6 +27,14 @@ const OPERATORS: [(Operator, Comparison); 5] = [
 
 pub(super) fn comparison_of(operator: Operator) -> Option<Comparison> {
     OPERATORS.iter().find(|(known, _)| *known == operator).map(|(_, comparison)| *comparison)
+}
+
+pub(super) fn is_comparison(operator: Operator) -> bool {
+    comparison_of(operator).is_some()
+        || matches!(
+            operator,
+            Operator::NotEq | Operator::IsDistinctFrom | Operator::IsNotDistinctFrom
+        )
 }
 
 fn operator_of(comparison: Comparison) -> Operator {
@@ -49,16 +58,14 @@ fn restate(
     comparison: Comparison,
     literal: &Expr,
 ) -> Result<Option<(Comparison, Expr)>> {
-    let Some(scalar) = literal.as_literal() else { return Ok(None) };
-    let value = Value::from_scalar(scalar)?;
+    let Some(value) = functions::constant(literal)? else { return Ok(None) };
     if !value.is_number() && !matches!(value, Value::Text(_) | Value::Null) {
         return Ok(None);
     }
-    let (comparison, value) = value.compared_with(target, comparison)?;
+    let (comparison, value) = value.compared_with(&target.into(), comparison)?;
     // A numeric can be compared with more digits than it holds.
-    let scalar = value
-        .to_scalar(ColumnType::Scalar(target))
-        .or_else(|_| value.to_scalar(value.natural_type()))?;
+    let scalar =
+        value.to_scalar(&target.into()).or_else(|_| value.to_scalar(&value.natural_type()))?;
     Ok(Some((comparison, lit(scalar))))
 }
 
@@ -70,6 +77,16 @@ fn compare(
 ) -> Result<Option<Expr>> {
     let Some(target) = scalar_type(left, schema) else { return Ok(None) };
     let compared = |operator, literal| binary_expr(left.clone(), operator, literal);
+    // A parameter that is sent as text means what a string in its place would.
+    if let Expr::Placeholder(_) = right
+        && target != ScalarType::Text
+        && right.get_type(schema)?.is_string()
+    {
+        return Ok(Some(compared(
+            operator,
+            functions::convert(target.arrow()).call(vec![right.clone()]),
+        )));
+    }
     Ok(match (operator, right.as_literal()) {
         (Operator::NotEq, _) => compare(left, Operator::Eq, right, schema)?.map(|equal| !equal),
         (Operator::IsDistinctFrom | Operator::IsNotDistinctFrom, _) => {
@@ -106,16 +123,15 @@ fn as_text(operand: &Expr, schema: &DFSchema) -> Option<Expr> {
 fn any_of(arguments: &[Expr], schema: &DFSchema) -> DataFusionResult<Expr> {
     let (value, array) =
         (&arguments[0], arguments[1].as_literal().map(Value::from_scalar).transpose()?);
-    let element_type =
-        column_type_of(&value.get_type(schema)?).map_or(ScalarType::Text, ColumnType::cell_type);
+    let element_type = functions::type_of(&value.get_type(schema)?);
     let elements = match array.unwrap_or(Value::Null) {
-        Value::Text(text) => Value::parse_elements(&text, ColumnType::List(element_type))?,
+        Value::Text(text) => Value::parse_elements(&text, &ColumnType::list_of(element_type))?,
         array => array,
     };
     let Value::List(elements) = elements else { return Ok(lit(ScalarValue::Boolean(None))) };
     let literals = elements
         .iter()
-        .map(|element| element.to_scalar(element.natural_type()).map(lit))
+        .map(|element| element.to_scalar(&element.natural_type()).map(lit))
         .collect::<Result<Vec<_>>>()?;
     if literals.is_empty() {
         Ok(lit(false))
@@ -134,7 +150,14 @@ fn cast(Cast { expr, field }: &Cast, schema: &DFSchema) -> Option<Expr> {
     }
     let target_type =
         column_type_of(target).filter(|column_type| column_type.arrow() == *target)?;
+    let from_timeuuid = |builtin| Some(functions::builtin(builtin, (**expr).clone()));
     let is_ours = match target_type {
+        ColumnType::Scalar(ScalarType::Timestamp) if source == ScalarType::Uuid.arrow() => {
+            return from_timeuuid(Builtin::ToTimestamp);
+        }
+        ColumnType::Scalar(ScalarType::Date) if source == ScalarType::Uuid.arrow() => {
+            return from_timeuuid(Builtin::ToDate);
+        }
         ColumnType::Scalar(ScalarType::Text) => has_own_text(&source),
         ColumnType::Scalar(ScalarType::Timestamp) => source.is_string() || source.is_integer(),
 
@@ -145,25 +168,15 @@ fn cast(Cast { expr, field }: &Cast, schema: &DFSchema) -> Option<Expr> {
     is_ours.then(|| functions::convert(target.clone()).call(vec![(**expr).clone()]))
 }
 
-/// `m[k]`, with a key of any type.
-fn map_element(arguments: &[Expr], schema: &DFSchema) -> Result<Option<Expr>> {
-    let [map, key] = arguments else { return Ok(None) };
-    let Some(ColumnType::Map(key_type, _)) =
-        map.get_type(schema).ok().as_ref().and_then(column_type_of)
-    else {
-        return Ok(None);
-    };
-    let key = match key.as_literal() {
-        Some(literal) => lit(Value::from_scalar(literal)?.to_scalar(ColumnType::Scalar(key_type))?),
-        None => key.clone().cast_to(&key_type.arrow(), schema)?,
-    };
-    Ok(Some(array_element(map_extract(map.clone(), key), lit(1i64))))
-}
-
 pub(super) fn rewrite(expr: Expr, schema: &DFSchema) -> DataFusionResult<Transformed<Expr>> {
     refusals::check_subquery(&expr)?;
     if let Some(rewritten) =
         times::rewrite(&expr, schema)?.or_else(|| decimals::rewrite(&expr, schema))
+    {
+        return Ok(Transformed::yes(rewritten));
+    }
+    if let Some(rewritten) =
+        ordering::rewrite(&expr, schema)?.or(collections::lower(&expr, schema)?)
     {
         return Ok(Transformed::yes(rewritten));
     }
@@ -188,13 +201,21 @@ pub(super) fn rewrite(expr: Expr, schema: &DFSchema) -> DataFusionResult<Transfo
                     .collect(),
             ),
         ),
-        Expr::ScalarFunction(call) if call.name() == functions::ANY_OF => {
+        Expr::ScalarFunction(call)
+            if call.name() == functions::ANY_OF && call.args[1].as_literal().is_some() =>
+        {
             Some(any_of(&call.args, schema)?)
         }
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
-            match (left.as_literal(), right.as_literal(), op.swap()) {
-                (None, Some(_), _) => compare(left, *op, right, schema)?,
-                (Some(_), None, Some(swapped)) => compare(right, swapped, left, schema)?,
+            let is_given = |side: &Expr| {
+                !side.any_column_refs()
+                    && (functions::as_call(side).is_some()
+                        || matches!(side, Expr::Literal(..) | Expr::Placeholder(_)))
+            };
+            match (is_given(left), is_given(right), op.swap()) {
+                _ if !is_comparison(*op) => None,
+                (_, true, _) => compare(left, *op, right, schema)?,
+                (true, false, Some(swapped)) => compare(right, swapped, left, schema)?,
                 _ => None,
             }
         }
@@ -224,9 +245,6 @@ pub(super) fn rewrite(expr: Expr, schema: &DFSchema) -> DataFusionResult<Transfo
                 Some(never) => Some(if *negated { !never } else { never }),
                 None => Some((**expr).clone().in_list(possible, *negated)),
             }
-        }
-        Expr::ScalarFunction(call) if matches!(call.name(), "get_field" | "array_element") => {
-            map_element(&call.args, schema)?
         }
         Expr::Cast(expr) => cast(expr, schema),
         _ => None,

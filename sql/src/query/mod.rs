@@ -3,14 +3,18 @@
 mod analytics;
 mod cell_properties;
 mod checked;
+mod collections;
 mod decimals;
 mod errors;
+mod formula;
 mod functions;
 mod grouping;
 mod key_order;
 mod literals;
 mod names;
 mod nulls;
+mod ordering;
+mod per_partition;
 mod provider;
 mod pruning;
 mod pushdown;
@@ -18,7 +22,7 @@ mod refusals;
 mod resolver;
 mod running;
 mod scan;
-mod sql_tree;
+pub(crate) mod sql_tree;
 mod sum;
 mod system_views;
 mod times;
@@ -41,16 +45,18 @@ use sqlparser::ast;
 
 pub(crate) use analytics::Analytics;
 pub use analytics::THREAD_STACK_BYTES;
+pub(crate) use collections::contained_type;
 pub(crate) use errors::translate_error;
+pub(crate) use formula::Formula;
 pub(crate) use running::{Physical, Running};
 
 use self::names::ResultNames;
 use self::resolver::Resolver;
+use crate::binder::{Binder, parameter_index};
 use crate::error::{Error, Result, code};
 use crate::execution::Execution;
 use crate::meter::Meter;
 use crate::scope::Scope;
-use crate::term::{Binder, parameter_index};
 use crate::value::{Value, canonical_type, column_type_of};
 
 /// A logical plan, not yet optimized, since that depends on the parameters and the time.
@@ -118,7 +124,10 @@ fn infer_parameters(plan: &LogicalPlan, binder: &mut Binder) -> Result<()> {
         })
     })?;
     for (name, data_type) in types {
-        binder.note_parameter(parameter_index(&name)?, data_type.as_ref().and_then(column_type_of));
+        binder.note_parameter(
+            parameter_index(&name)?,
+            data_type.as_ref().and_then(column_type_of).as_ref(),
+        );
     }
     Ok(())
 }
@@ -139,15 +148,17 @@ impl Query {
     ) -> Result<Self> {
         let names = ResultNames::of(&query);
         refusals::check_syntax(&query)?;
+        let resolver = Resolver { state: &analytics.state, scope, tables: Default::default() };
+        per_partition::restate(&mut query, &resolver)?;
         names::alias_select_items(&mut query)?;
         sql_tree::prepare(&mut query, binder)?;
-        let resolver = Resolver { state: &analytics.state, scope, tables: Default::default() };
+
         let planner =
             SqlToRel::new_with_options(&resolver, ParserOptions::new().with_collect_spans(true));
         let plan_with = |types: &[Option<ColumnType>]| {
             let fields = types
                 .iter()
-                .map(|known| known.map(|known| Field::new("", known.arrow(), true).into()))
+                .map(|known| known.as_ref().map(|known| Field::new("", known.arrow(), true).into()))
                 .collect();
             planner.sql_statement_to_plan_with_context(
                 ast::Statement::Query(query.clone()),
@@ -161,10 +172,13 @@ impl Query {
             infer_parameters(&plan, binder)?;
         }
         let text = ColumnType::Scalar(ScalarType::Text);
-        let parameter_types: Vec<_> =
-            binder.parameter_types.iter().map(|known| known.unwrap_or(text)).collect();
+        let parameter_types: Vec<_> = binder
+            .parameter_types
+            .iter()
+            .map(|known| known.as_ref().unwrap_or(&text).clone())
+            .collect();
         let plan = cell_properties::resolve(plan_with(
-            &parameter_types.iter().copied().map(Some).collect::<Vec<_>>(),
+            &parameter_types.iter().cloned().map(Some).collect::<Vec<_>>(),
         )?)?;
 
         let tables = resolver.tables.take().into_values().collect();
@@ -173,7 +187,7 @@ impl Query {
         // Only type coercion tells the true types of the result.
         let unknowns = vec![Value::Null; query.parameter_types.len()];
         let analyzed = analytics.state.analyzer().execute_and_check(
-            query.with_values(&unknowns)?,
+            query.rewritten(Some(&unknowns))?,
             analytics.state.config_options(),
             |_, _| {},
         )?;
@@ -200,18 +214,23 @@ impl Query {
         refusals::check_row_by_row(&self.plan).map(|()| self)
     }
 
-    fn with_values(&self, parameters: &[Value]) -> Result<LogicalPlan> {
+    /// The plan with Barrow's meanings, and with the parameters' values if they are known.
+    fn rewritten(&self, parameters: Option<&[Value]>) -> Result<LogicalPlan> {
         let rewritten = self.plan.clone().transform_up_with_subqueries(|plan| {
             rewrite_expressions(plan, |expr, schema| match expr {
-                Expr::Placeholder(placeholder) => {
+                Expr::Placeholder(ref placeholder) if let Some(parameters) = parameters => {
                     let index = parameter_index(&placeholder.id)?;
-                    let value = parameters[index].to_scalar(self.parameter_types[index]);
+                    let value = parameters[index].to_scalar(&self.parameter_types[index]);
                     Ok(Transformed::yes(lit(value.map_err(|error| {
                         error.within(format_args!("parameter {}", placeholder.id))
                     })?)))
                 }
+                _ if let Some(slice) = collections::mark_frozen_slice(&expr, &self.tables) => {
+                    Ok(Transformed::yes(slice))
+                }
                 expr => literals::rewrite(expr, schema),
             })?
+            .transform_data(ordering::rewrite_sorts)?
             .transform_data(nulls::keep_unknowns)?
             .map_data(LogicalPlan::recompute_schema)
         });
@@ -221,8 +240,12 @@ impl Query {
     /// Plans one execution, on a snapshot that includes commit `seq`.
     pub fn instantiate(&self, execution: &Execution, seq: SeqNo) -> Result<Physical> {
         let engine = execution.engine();
+        let mut snapshots = engine.snapshots(&self.tables, seq)?;
+        if let Some(transaction) = execution.transaction {
+            snapshots.iter_mut().try_for_each(|snapshot| transaction.add_to(snapshot))?;
+        }
         let context = Context {
-            snapshots: engine.snapshots(&self.tables, seq),
+            snapshots,
             meter: execution.meter.clone(),
             scan_numbers: 0.into(),
             last_counts: execution.last_counts(),
@@ -234,7 +257,7 @@ impl Query {
             chrono::DateTime::from_timestamp_micros(engine.now().0);
 
         let plan =
-            key_order::remove_sorts(state.optimize(&self.with_values(execution.parameters)?)?)?;
+            key_order::remove_sorts(state.optimize(&self.rewritten(Some(execution.parameters))?)?)?;
         let plan = grouping::join::aggregate_first(plan, &context)?;
         state.config_mut().set_extension(Arc::new(context));
         if key_order::follows_scan_order(&plan) {

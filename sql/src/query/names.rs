@@ -8,8 +8,9 @@ use sqlparser::ast::{
 };
 
 use crate::error::{Error, Result, code};
+use crate::syntax::has_own_expression;
 use crate::syntax::normalize;
-use crate::term::simple_call;
+use crate::syntax::simple_call;
 
 /// PostgreSQL's name for an expression without an alias, or Cassandra's for its two functions.
 fn name_of(expr: &Expr) -> Option<String> {
@@ -27,7 +28,9 @@ fn name_of(expr: &Expr) -> Option<String> {
             name_of(expr).or_else(|| Some(data_type.to_string().to_lowercase()))
         }
         Expr::Function(function) => match simple_call(expr) {
-            Some((name, arguments)) if matches!(name.as_str(), "writetime" | "ttl") => {
+            Some((name, arguments))
+                if matches!(name.as_str(), "writetime" | "maxwritetime" | "ttl") =>
+            {
                 Some(format!("{name}({})", name_of(arguments.first()?)?))
             }
             _ => function.name.0.last()?.as_ident().map(normalize),
@@ -136,7 +139,7 @@ impl VisitorMut for Aliaser {
         let (
             SetExpr::Select(select),
             Some(ast::OrderBy { kind: ast::OrderByKind::Expressions(order), .. }),
-        ) = (&*query.body, &mut query.order_by)
+        ) = (&mut *query.body, &mut query.order_by)
         else {
             return ControlFlow::Continue(());
         };
@@ -168,8 +171,10 @@ impl VisitorMut for Aliaser {
                 item.expr = Expr::Identifier(alias);
             }
         }
-        order.iter_mut().filter(|item| !matches!(item.expr, Expr::Identifier(_))).try_for_each(
-            |item| {
+        let qualified = order
+            .iter_mut()
+            .filter(|item| !matches!(item.expr, Expr::Identifier(_)))
+            .try_for_each(|item| {
                 ast::visit_expressions_mut(&mut item.expr, |expr| {
                     if let Expr::Identifier(name) = expr
                         && shadows(&normalize(name))
@@ -192,7 +197,25 @@ impl VisitorMut for Aliaser {
                     }
                     ControlFlow::Continue(())
                 })
-            },
-        )
+            });
+        qualified.map_continue(|()| set_outputs_apart(&mut select.projection, order))
+    }
+}
+
+/// DataFusion cannot sort by `t.c` beside an output that is called `c`.
+fn set_outputs_apart(items: &mut [SelectItem], order: &mut Vec<ast::OrderByExpr>) {
+    for (position, item) in items.iter_mut().enumerate() {
+        let SelectItem::ExprWithAlias { alias, .. } = item else { continue };
+        let name = normalize(alias);
+        if has_own_expression(
+            order,
+            |expr| matches!(expr, Expr::CompoundIdentifier(parts) if parts.last().map(normalize).as_ref() == Some(&name)),
+        ) {
+            *alias = Ident::with_quote('"', format!("{name}{SUFFIX_MARK}{position}"));
+            let by_name = order.iter_mut().filter(
+                |item| matches!(&item.expr, Expr::Identifier(named) if normalize(named) == name),
+            );
+            by_name.for_each(|item| item.expr = Expr::Identifier(alias.clone()));
+        }
     }
 }

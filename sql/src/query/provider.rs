@@ -18,6 +18,7 @@ use super::pruning::Predicates;
 use super::pushdown::{self, Predicate};
 use super::scan::{ScanExec, ScanSpec};
 use crate::direct::output_field;
+use crate::restriction::Restrictions;
 
 #[derive(Clone, Debug)]
 pub(super) struct Provider {
@@ -84,7 +85,17 @@ impl TableProvider for Provider {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (context, table) = (Context::of(state), &*self.table.schema);
         let (restrictions, conjuncts) = pushdown::restrictions(table, filters);
-        let selection = restrictions.select(table);
+        let (mut selection, mut alternatives) = (restrictions.select(table), vec![restrictions]);
+        for (expr, _) in conjuncts.iter().filter(|(_, position)| position.is_none()) {
+            pushdown::narrow(&mut alternatives, expr, table);
+        }
+        let narrowed =
+            (alternatives.len() > 1).then(|| Restrictions::select_any(&alternatives, table));
+        if let Some(narrowed) =
+            narrowed.filter(|narrowed| narrowed.used_parts >= selection.used_parts)
+        {
+            selection.ranges = narrowed.ranges;
+        }
         let unmet = conjuncts.into_iter().filter(|(_, position)| {
             position.is_none_or(|position| position >= selection.used_parts)
         });

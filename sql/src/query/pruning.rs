@@ -39,9 +39,10 @@ fn word_of(expr: &Arc<dyn PhysicalExpr>) -> Option<i64> {
     match Value::from_scalar(literal).ok()? {
         // The two zeros are equal, and their words are not.
         Value::Double(0.0) | Value::Real(0.0) => None,
-        value => value.with_datum(|datum| {
-            Bounds::word_of(datum, column_type_of(&literal.data_type())?.scalar()?)
-        }),
+        value => {
+            let of = column_type_of(&literal.data_type())?;
+            value.with_datum(&of, |datum| Bounds::word_of(datum, of.scalar()?))
+        }
     }
 }
 

@@ -14,6 +14,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use datafusion::physical_expr::PhysicalExpr;
 
 use super::literals::comparison_of;
+use super::ordering;
 use crate::direct::output_field;
 use crate::restriction::{Comparison, Restrictions};
 use crate::value::Value;
@@ -23,6 +24,8 @@ pub(super) struct Condition<'a> {
     pub column: &'a str,
     pub comparison: Comparison,
     pub values: Vec<Value>,
+    /// Whether the column and the values are as their sort keys.
+    is_encoded: bool,
 }
 
 impl<'a> Condition<'a> {
@@ -33,15 +36,21 @@ impl<'a> Condition<'a> {
             Expr::Cast(cast) if *cast.field.data_type() == ScalarType::Timestamp.arrow() => {
                 cast.expr.try_as_col().map(|column| column.name.as_str())
             }
-            expr => expr.try_as_col().map(|column| column.name.as_str()),
+            expr => {
+                ordering::without_sort_key(expr).try_as_col().map(|column| column.name.as_str())
+            }
         };
         let value = |expr: &Expr| Value::from_scalar(expr.as_literal()?).ok();
-        let equal = |column, values| Some(Self { column, comparison: Comparison::Equal, values });
+        let compared = |operand: &'a Expr, comparison, values| {
+            let is_encoded = !std::ptr::eq(ordering::without_sort_key(operand), operand);
+            Some(Self { column: column(operand)?, comparison, values, is_encoded })
+        };
+        let equal = |operand, values| compared(operand, Comparison::Equal, values);
         match expr {
-            Expr::Column(_) => equal(column(expr)?, vec![true.into()]),
-            Expr::Not(inner) => equal(column(inner)?, vec![false.into()]),
+            Expr::Column(_) => equal(expr, vec![true.into()]),
+            Expr::Not(inner) => equal(inner, vec![false.into()]),
             Expr::InList(list) if !list.negated => {
-                equal(column(&list.expr)?, list.list.iter().map(value).collect::<Option<_>>()?)
+                equal(&list.expr, list.list.iter().map(value).collect::<Option<_>>()?)
             }
             Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
                 let (mut left, right) = (Self::of(left)?, Self::of(right)?);
@@ -52,18 +61,26 @@ impl<'a> Condition<'a> {
             }
             Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
                 let comparison = comparison_of(*op)?;
-                match column(left) {
-                    Some(column) => Some(Self { column, comparison, values: vec![value(right)?] }),
-                    None => Some(Self {
-                        column: column(right)?,
-                        comparison: comparison.flipped(),
-                        values: vec![value(left)?],
-                    }),
+                match value(right) {
+                    Some(value) => compared(left, comparison, vec![value]),
+                    None => compared(right, comparison.flipped(), vec![value(left)?]),
                 }
             }
             _ => None,
         }
     }
+}
+
+/// Adds a condition on a key column, and returns that column's position.
+fn restrict(restrictions: &mut Restrictions, expr: &Expr, schema: &Schema) -> Option<usize> {
+    let Condition { column, comparison, mut values, is_encoded } = Condition::of(expr)?;
+    let Role::Key(position) = schema.columns[schema.position(column)?].role else { return None };
+    for value in values.iter_mut().filter(|_| is_encoded) {
+        if let Value::Blob(key) = value {
+            *value = Value::from_sort_key(key, &schema.key[position].column_type).ok()?;
+        }
+    }
+    restrictions.add(schema, position, comparison, &values).ok().map(|()| position)
 }
 
 /// The restrictions among `filters`, and each conjunct with the key position that it restricts.
@@ -72,16 +89,35 @@ pub(super) fn restrictions<'a>(
     filters: &'a [Expr],
 ) -> (Restrictions, Vec<(&'a Expr, Option<usize>)>) {
     let mut restrictions = Restrictions::new(schema);
-    let mut restrict = |expr| {
-        let Condition { column, comparison, values } = Condition::of(expr)?;
-        let Role::Key(position) = schema.columns[schema.position(column)?].role else {
-            return None;
-        };
-        restrictions.add(schema, position, comparison, &values).ok().map(|()| position)
-    };
-    let conjuncts =
-        filters.iter().flat_map(split_conjunction).map(|expr| (expr, restrict(expr))).collect();
+    let conjuncts = filters
+        .iter()
+        .flat_map(split_conjunction)
+        .map(|expr| (expr, restrict(&mut restrictions, expr, schema)))
+        .collect();
     (restrictions, conjuncts)
+}
+
+/// Narrows some alternatives by the `OR`s of key conditions in `expr`, which a comparison of rows
+/// makes. They still allow every row that it takes. Returns whether it has any such condition.
+pub(super) fn narrow(alternatives: &mut Vec<Restrictions>, expr: &Expr, schema: &Schema) -> bool {
+    const ALTERNATIVES_MAX: usize = 4096;
+    match expr {
+        _ if alternatives.iter_mut().all(|one| restrict(one, expr, schema).is_some()) => true,
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
+            narrow(alternatives, left, schema) | narrow(alternatives, right, schema)
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
+            let (mut first, mut second) = (alternatives.clone(), alternatives.clone());
+            let narrows = narrow(&mut first, left, schema)
+                && narrow(&mut second, right, schema)
+                && first.len() + second.len() <= ALTERNATIVES_MAX;
+            if narrows {
+                *alternatives = [first, second].concat();
+            }
+            narrows
+        }
+        _ => false,
+    }
 }
 
 pub(super) struct Predicate {

@@ -10,8 +10,8 @@ use sqlparser::ast::{
 };
 
 use crate::error::{Error, Result, code};
+use crate::syntax::has_random_values;
 use crate::syntax::normalize;
-use crate::term::has_random_values;
 
 pub(super) fn check_syntax(query: &ast::Query) -> Result<()> {
     query.visit(&mut Checker::default()).break_value().map_or(Ok(()), Err)
@@ -152,6 +152,18 @@ impl Visitor for Checker {
             Expr::SimilarTo { .. } => {
                 refuse_if(true, "SIMILAR TO", "Use LIKE, or ~ with a regular expression.")
             }
+            Expr::Function(function) => match function.name.to_string().to_lowercase().as_str() {
+                "token" => refuse_if(
+                    true,
+                    "token()",
+                    "Partitions are in order of their values: compare the key itself.",
+                ),
+                name => refuse_if(
+                    name.starts_with("mask_") || name.starts_with("similarity_"),
+                    &format!("{name}()"),
+                    "Compute it with SQL's functions of text and arrays.",
+                ),
+            },
             Expr::Cast { data_type, .. } => {
                 let has_length = matches!(
                     data_type,

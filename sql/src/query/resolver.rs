@@ -20,10 +20,11 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use sqlparser::ast;
 
+use super::functions;
 use super::provider::Provider;
 use super::system_views::SystemView;
 use crate::scope::{SYSTEM_KEYSPACE, Scope};
-use crate::syntax::scalar_type_named;
+use crate::syntax::type_of_cast;
 
 pub(super) struct Resolver<'a> {
     pub state: &'a SessionState,
@@ -37,8 +38,9 @@ struct TypeNames;
 
 impl TypePlanner for TypeNames {
     fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
-        let scalar_type = scalar_type_named(&sql_type.to_string().to_ascii_lowercase());
-        Ok(scalar_type.map(|scalar_type| Field::new("", scalar_type.arrow(), true).into()))
+        let is_json = matches!(sql_type, ast::DataType::JSON | ast::DataType::JSONB);
+        let column_type = type_of_cast(if is_json { &ast::DataType::Text } else { sql_type });
+        Ok(column_type.map(|column_type| Field::new("", column_type.arrow(), true).into()))
     }
 }
 
@@ -94,7 +96,7 @@ impl ContextProvider for Resolver<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        self.state.scalar_functions().get(name).cloned()
+        functions::named(name).or_else(|| self.state.scalar_functions().get(name).cloned())
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {

@@ -1,8 +1,9 @@
 //! Syntax trees on their way to DataFusion's planner.
 
 use std::ops::ControlFlow;
+use std::sync::LazyLock;
 
-use barrow_engine::{ColumnType, ScalarType, Table};
+use barrow_engine::{ScalarType, Table};
 use rust_decimal::Decimal;
 use sqlparser::ast::{
     self, BinaryOperator, Expr, Ident, ObjectName, SelectItem, SetExpr, TableFactor, VisitMut,
@@ -11,12 +12,12 @@ use sqlparser::ast::{
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
 
-use super::Query;
-use super::functions::ANY_OF;
+use super::functions::{ANY_OF, TUPLE_LITERAL};
+use crate::binder::{Binder, parameter_index};
 use crate::error::{Error, Result};
-use crate::syntax::call;
-use crate::term::{Binder, parameter_index};
+use crate::syntax::{self, binary, call};
 use crate::value::parse_scalar;
+use sqlparser::ast::BinaryOperator::{And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or};
 
 /// A float holds this many decimal digits exactly.
 const FLOAT_DIGITS: usize = 15;
@@ -24,7 +25,15 @@ const ROW_FIELDS_MAX: usize = 64;
 
 /// Notes the parameters, and restates what DataFusion lacks or would compute otherwise.
 pub(super) fn prepare(query: &mut ast::Query, binder: &mut Binder) -> Result<()> {
-    query.visit(&mut Preparer(binder)).break_value().map_or(Ok(()), Err)
+    query.visit(&mut Preparer(binder)).break_value().map_or(Ok(()), Err)?;
+    // The rows that are left are values, and not sides of a comparison of rows.
+    let _ = ast::visit_expressions_mut(query, |expr| {
+        if let Expr::Tuple(fields) = expr {
+            *expr = call(TUPLE_LITERAL, std::mem::take(fields));
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    Ok(())
 }
 
 struct Preparer<'a>(&'a mut Binder);
@@ -51,8 +60,19 @@ impl VisitorMut for Preparer<'_> {
         if let Some(ast::LimitClause::LimitOffset { limit, offset, .. }) = &query.limit_clause {
             for count in limit.iter().chain(offset.iter().map(|offset| &offset.value)) {
                 // Binding it tells a parameter its type; any error comes again from the planner.
-                let _ = self.0.try_bind(count, ColumnType::Scalar(ScalarType::BigInt));
+                let _ = self.0.try_bind(count, &ScalarType::BigInt.into());
             }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
+        let conjuncts = syntax::conjuncts(select.selection.as_ref());
+        if conjuncts.iter().any(|conjunct| row_in_subquery(conjunct).is_some()) {
+            let restated = conjuncts
+                .into_iter()
+                .map(|conjunct| row_in_subquery(conjunct).unwrap_or_else(|| conjunct.clone()));
+            select.selection = restated.reduce(|left, right| binary(left, And, right));
         }
         ControlFlow::Continue(())
     }
@@ -74,10 +94,6 @@ impl VisitorMut for Preparer<'_> {
 
 fn number(digits: String) -> Expr {
     Expr::value(ast::Value::Number(digits, false))
-}
-
-fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
-    Expr::Nested(Expr::BinaryOp { left: left.into(), op, right: right.into() }.into())
 }
 
 fn not_if(negated: bool, expr: Expr) -> Expr {
@@ -111,7 +127,6 @@ fn exact_number(digits: String) -> Expr {
 
 /// Compares rows field by field, so that NULL is unknown and each literal meets its column.
 fn compare_rows(left: &[Expr], op: &BinaryOperator, right: &[Expr]) -> Option<Expr> {
-    use BinaryOperator::{And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or};
     let fields =
         |op: BinaryOperator| Some(binary(left.first()?.clone(), op, right.first()?.clone()));
     let rest = || compare_rows(&left[1..], op, &right[1..]);
@@ -138,6 +153,84 @@ fn any_row(row: &[Expr], candidates: &[Expr]) -> Option<Expr> {
     }
 }
 
+/// `(a, b) IN (subquery)`, where NULL and false are alike.
+fn row_in_subquery(expr: &Expr) -> Option<Expr> {
+    let Expr::InSubquery { expr, subquery, negated } = expr else { return None };
+    let Expr::Tuple(row) = &**expr else { return None };
+    let names: Vec<_> = (0..row.len()).map(|index| quoted(&format!("field {index}"))).collect();
+    let matches = row
+        .iter()
+        .zip(&names)
+        .map(|(value, name)| binary(Expr::Identifier(name.clone()), Eq, value.clone()));
+    let matches = matches
+        .map(|equal| if *negated { Expr::IsNotFalse(equal.into()) } else { equal })
+        .reduce(|left, right| binary(left, And, right));
+    let columns =
+        names.into_iter().map(|name| ast::TableAliasColumnDef { name, data_type: None }).collect();
+    let alias =
+        Some(ast::TableAlias { explicit: true, name: quoted("the rows"), columns, at: None });
+    let relation =
+        TableFactor::Derived { lateral: false, subquery: subquery.clone(), alias, sample: None };
+    let subquery = select(
+        items([number("1".into())]),
+        vec![ast::TableWithJoins { relation, joins: Vec::new() }],
+        matches,
+    );
+    Some(Expr::Exists { subquery, negated: *negated })
+}
+
+fn cast(expr: Expr, data_type: ast::DataType) -> Expr {
+    Expr::Cast {
+        kind: ast::CastKind::Cast,
+        expr: expr.into(),
+        data_type,
+        array: false,
+        format: None,
+    }
+}
+
+/// Functions that are others in disguise. Those of the current time all go by `now()`.
+fn restate_call(name: &str, arguments: &[&Expr]) -> Option<Expr> {
+    let now = || call("now", []);
+    Some(match (name.replace('_', "").as_str(), arguments) {
+        ("currenttimestamp" | "localtimestamp" | "transactiontimestamp", []) => now(),
+        ("currentdate", []) => cast(now(), ast::DataType::Date),
+        ("currenttime", []) => cast(now(), ast::DataType::Time(None, ast::TimezoneInfo::None)),
+        ("currenttimeuuid", []) => call("newtimeuuid", [now()]),
+        ("countrows", []) => call("count", [number("1".into())]),
+        ("floor", [time, step, start @ ..]) => {
+            let instant = |time: &Expr| call("totimestamp", [time.clone()]);
+            call(
+                "date_bin",
+                [
+                    (*step).clone(),
+                    instant(time),
+                    instant(start.first().copied().unwrap_or(&number("0".into()))),
+                ],
+            )
+        }
+        _ => return None,
+    })
+}
+
+/// DataFusion takes the name of a field, after a subscript or a bracket, only as a string.
+fn quote_fields(root: &Expr, access_chain: &[ast::AccessExpr]) -> Expr {
+    let mut is_a_name = matches!(root, Expr::Identifier(_));
+    let quote = |access: &ast::AccessExpr| {
+        is_a_name &= matches!(access, ast::AccessExpr::Dot(_));
+        match access {
+            ast::AccessExpr::Dot(Expr::Identifier(field)) if !is_a_name => ast::AccessExpr::Dot(
+                Expr::value(ast::Value::SingleQuotedString(syntax::normalize(field))),
+            ),
+            other => other.clone(),
+        }
+    };
+    Expr::CompoundFieldAccess {
+        root: root.clone().into(),
+        access_chain: access_chain.iter().map(quote).collect(),
+    }
+}
+
 fn restate(expr: &Expr) -> Option<Expr> {
     match expr {
         Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), .. })
@@ -161,6 +254,21 @@ fn restate(expr: &Expr) -> Option<Expr> {
                     .map(|result| exact_number(result.to_string()))
             }
         },
+        Expr::InList { list, negated, .. } if list.is_empty() => {
+            Some(Expr::value(ast::Value::Boolean(*negated)))
+        }
+        Expr::Identifier(word)
+            if syntax::is_bare(expr, "nan") || syntax::is_bare(expr, "infinity") =>
+        {
+            Some(cast(
+                Expr::value(ast::Value::SingleQuotedString(word.value.clone())),
+                ast::DataType::DoublePrecision,
+            ))
+        }
+        Expr::Function(_) => {
+            syntax::simple_call(expr).and_then(|(name, arguments)| restate_call(&name, &arguments))
+        }
+        Expr::CompoundFieldAccess { root, access_chain } => Some(quote_fields(root, access_chain)),
         Expr::InList { expr, list, negated } if let Expr::Tuple(row) = &**expr => {
             Some(not_if(*negated, any_row(row, list)?))
         }
@@ -179,53 +287,45 @@ fn restate(expr: &Expr) -> Option<Expr> {
     }
 }
 
-fn quoted(name: &str) -> Ident {
+pub(crate) fn quoted(name: &str) -> Ident {
     Ident::with_quote('"', name)
 }
 
-fn select(items: Vec<Expr>, table: Option<&Table>, selection: Option<&Expr>) -> Box<ast::Query> {
-    let template = Parser::new(&PostgreSqlDialect {})
-        .try_with_sql("SELECT 1 FROM t")
-        .and_then(|mut parser| parser.parse_query());
-    let mut query = template.expect("the template parses");
-    let SetExpr::Select(select) = &mut *query.body else {
-        unreachable!("the template is a SELECT")
-    };
-    select.projection = items
-        .into_iter()
-        .zip(0..)
-        .map(|(expr, index)| SelectItem::ExprWithAlias {
-            expr,
-            alias: quoted(&format!("item {index}")),
-        })
-        .collect();
-    select.selection = selection.cloned();
-    match (table, &mut select.from[0].relation) {
-        (Some(table), TableFactor::Table { name, .. }) => {
-            *name = ObjectName::from(vec![quoted(&table.name.keyspace), quoted(&table.name.table)])
-        }
-        _ => select.from.clear(),
+fn template() -> Box<ast::Query> {
+    static TEMPLATE: LazyLock<Box<ast::Query>> = LazyLock::new(|| {
+        let parser = Parser::new(&PostgreSqlDialect {}).try_with_sql("SELECT 1 FROM t AS t");
+        parser.and_then(|mut parser| parser.parse_query()).expect("the template parses")
+    });
+    TEMPLATE.clone()
+}
+
+pub(crate) fn select(
+    items: Vec<SelectItem>,
+    from: Vec<ast::TableWithJoins>,
+    selection: Option<Expr>,
+) -> Box<ast::Query> {
+    let mut query = template();
+    if let SetExpr::Select(select) = &mut *query.body {
+        (select.projection, select.from, select.selection) = (items, from, selection);
     }
     query
 }
 
-impl Query {
-    /// One row with these values, if there are any.
-    pub fn computing(values: Vec<Expr>) -> Option<Box<ast::Query>> {
-        (!values.is_empty()).then(|| select(values, None, None))
+pub(crate) fn table(table: &Table, alias: &str) -> ast::TableWithJoins {
+    let SetExpr::Select(mut select) = *template().body else {
+        unreachable!("the template is a SELECT")
+    };
+    if let TableFactor::Table { name, alias: Some(own), .. } = &mut select.from[0].relation {
+        (*name, own.name) = (
+            ObjectName::from(vec![quoted(&table.name.keyspace), quoted(&table.name.table)]),
+            quoted(alias),
+        );
     }
+    select.from.remove(0)
+}
 
-    /// For each row that `selection` takes, its key columns and then `values`.
-    pub fn selecting_keys(
-        table: &Table,
-        values: Vec<Expr>,
-        selection: Option<&Expr>,
-    ) -> Box<ast::Query> {
-        let keys = table
-            .schema
-            .key
-            .iter()
-            .map(|part| Expr::Identifier(quoted(&table.schema.columns[part.column].name)));
-        select(keys.chain(values).collect(), Some(table), selection)
-    }
+pub(crate) fn items(expressions: impl IntoIterator<Item = Expr>) -> Vec<SelectItem> {
+    let item =
+        |(expr, index)| SelectItem::ExprWithAlias { expr, alias: quoted(&format!("item {index}")) };
+    expressions.into_iter().zip(0..).map(item).collect()
 }

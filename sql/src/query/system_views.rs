@@ -6,7 +6,8 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray, Timestamp
 use arrow::datatypes::{Field, Schema as ArrowSchema, SchemaRef};
 use async_trait::async_trait;
 use barrow_engine::{
-    Cause, Counts, Kind, ScalarType, ServerTime, Snapshot, StoredTombstone, StoredTombstones, Table,
+    Cause, Counts, Kind, Level, ScalarType, ServerTime, Snapshot, StoredTombstone,
+    StoredTombstones, Table,
 };
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result as DataFusionResult;
@@ -19,7 +20,7 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use super::Context;
 use super::pushdown::Condition;
 use crate::error::Result;
-use crate::key_text::{self, DecodedKeys};
+use crate::key_text;
 use crate::restriction::Comparison;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -80,24 +81,20 @@ fn tombstones(
     table: &Table,
     StoredTombstones { segment, tombstones }: StoredTombstones,
 ) -> Result<Vec<ArrayRef>> {
-    let (schema, grace_seconds) = (&*table.schema, table.options().gc_grace_seconds);
+    let (schema, options) = (&*table.schema, table.options());
     let (partition_parts, clustering_parts) =
         (0..schema.partition_parts, schema.partition_parts..schema.key.len());
-    let keys = DecodedKeys::new(schema, tombstones.iter().map(|stored| &*stored.range.start))?;
     let (mut partitions, mut clusterings) = (Vec::new(), Vec::new());
-    for (row, StoredTombstone { range, level, .. }) in tombstones.iter().enumerate() {
-        let (partition, clustering) = match level {
-            Some(barrow_engine::Level::Partitions) => {
-                (Some(key_text::interval(schema, range, partition_parts.clone())?), None)
-            }
-            Some(barrow_engine::Level::Rows) => (
-                keys.text(row, partition_parts.clone()),
-                Some(key_text::interval(schema, range, clustering_parts.clone())?),
-            ),
-            _ => {
-                (keys.text(row, partition_parts.clone()), keys.text(row, clustering_parts.clone()))
-            }
-        };
+    for StoredTombstone { range, level, .. } in &tombstones {
+        let describe =
+            |parts: &std::ops::Range<usize>, interval_level| match *level == Some(interval_level) {
+                true => Some(key_text::interval(schema, range, parts.clone())),
+                false => key_text::text(schema, &range.start, parts.clone()),
+            };
+        let (partition, clustering) = (
+            describe(&partition_parts, Level::Partitions),
+            describe(&clustering_parts, Level::Rows),
+        );
         partitions.push(partition);
         clusterings.push(clustering);
     }
@@ -113,12 +110,18 @@ fn tombstones(
         repeated(Some(&table.name.keyspace)),
         repeated(Some(&table.name.table)),
         texts(each().map(|tombstone| Some(tombstone.kind.name()))),
-        texts(each().map(|tombstone| Some(tombstone.cause.map_or("ttl", Cause::name)))),
+        texts(each().map(|tombstone| {
+            Some(if table.view.is_some() {
+                "view"
+            } else {
+                tombstone.cause.map_or("ttl", Cause::name)
+            })
+        })),
         texts(partitions),
         texts(clusterings),
         texts(each().map(|tombstone| Some(&schema.column(tombstone.column?)?.name))),
         times(&|since| since),
-        times(&|since| since.plus_seconds(grace_seconds)),
+        times(&|since| options.grace_ends_at(since)),
         repeated(segment.map(|segment| segment.segment_name()).as_deref()),
     ])
 }

@@ -78,6 +78,10 @@ fn operator(BinaryExpr { left, op, right }: &BinaryExpr, schema: &DFSchema) -> O
     };
     let (left, right) = match (&left_type, &right_type) {
         (DataType::Date32, other) if is_timed(other) => (instant(left), (**right).clone()),
+        (text, other) if text.is_string() && is_interval(other) && is_sum => (
+            functions::convert(ScalarType::Timestamp.arrow()).call(vec![(**left).clone()]),
+            (**right).clone(),
+        ),
         (other, DataType::Date32) if is_timed(other) => ((**left).clone(), instant(right)),
         // DataFusion compares months, then days, then the rest, so that 1 day is more than 25 hours.
         _ if is_interval(&left_type)

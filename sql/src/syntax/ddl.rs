@@ -1,243 +1,381 @@
-//! `CREATE`, `ALTER` and `DROP`.
+//! `CREATE`, `ALTER`, `DROP`, `TRUNCATE`, `COMMENT` and `DESCRIBE`.
 
-use barrow_engine::{ColumnType, ScalarType};
 use sqlparser::tokenizer::Token;
 
 use super::{
-    ColumnSpec, Command, CreateTable, MAP_LITERAL, Name, Parser, Property, SET_LITERAL, is_word,
+    Alteration, ColumnSpec, Command, Definition, Described, MAP_LITERAL, Name, Parser, Property,
+    SET_LITERAL, Shape, Step, ViewSpec, is_word,
 };
 use crate::error::{Error, Result, code};
 
-const NUMERIC_DIGITS_MAX: u8 = 28;
+const INDEX_HINT: &str = "Any WHERE clause works without one. To make a lookup fast, create a materialized view with that column first in its key.";
 
-/// Types take their CQL and their PostgreSQL names.
-pub(crate) fn scalar_type_named(name: &str) -> Option<ScalarType> {
-    Some(match name {
-        "boolean" | "bool" => ScalarType::Boolean,
-        "tinyint" => ScalarType::TinyInt,
-        "smallint" | "int2" => ScalarType::SmallInt,
-        "int" | "integer" | "int4" => ScalarType::Int,
-        "bigint" | "int8" => ScalarType::BigInt,
-        "real" | "float4" => ScalarType::Real,
-        "double" | "double precision" | "float" | "float8" => ScalarType::Double,
-        "text" | "varchar" | "character varying" => ScalarType::Text,
-        "blob" | "bytea" => ScalarType::Blob,
-        "timestamp"
-        | "timestamptz"
-        | "timestamp with time zone"
-        | "timestamp without time zone" => ScalarType::Timestamp,
-        "date" => ScalarType::Date,
-        "time" | "time without time zone" => ScalarType::Time,
-        "uuid" => ScalarType::Uuid,
-        "decimal" | "numeric" => ScalarType::Decimal,
-        _ => return None,
-    })
+/// The words that begin things that Barrow lacks, what those are, and what to do instead.
+const MISSING_OBJECTS: [(&str, &str, &str); 6] = [
+    ("index unique custom", "an index", INDEX_HINT),
+    ("view", "a plain view", "Use a materialized view, or WITH in the query."),
+    ("temp temporary unlogged", "a temporary or unlogged table", "Create an ordinary one."),
+    ("role user", "a role", "Every client is an admin."),
+    (
+        "or function aggregate procedure trigger extension",
+        "code in the database",
+        "Put the logic in the query or the application.",
+    ),
+    ("sequence", "a sequence", "Use uuid DEFAULT gen_random_uuid(), or timeuuid DEFAULT now()."),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Object {
+    Keyspace,
+    Table,
+    View,
+    Type,
 }
 
-impl Parser {
-    fn eat_keyspace(&mut self) -> bool {
-        self.eat("keyspace") || self.eat("schema")
+fn define(tag: &'static str, is_tolerant: bool, step: Step) -> Result<Command> {
+    Ok(Command::Define(Definition { tag, is_tolerant, step }.into()))
+}
+
+impl Parser<'_> {
+    fn eat_object(&mut self) -> Option<Object> {
+        Some(match () {
+            () if self.eat("keyspace") || self.eat("schema") => Object::Keyspace,
+            () if self.eat("table") || self.eat("columnfamily") => Object::Table,
+            () if self.eat_all(&["materialized", "view"]) => Object::View,
+            () if self.eat("type") => Object::Type,
+            () => return None,
+        })
     }
 
-    fn expect_table(&mut self) -> Result<()> {
-        let index_hint =
-            "Any WHERE clause works without one; make it part of a table's key to make it fast.";
-        self.refuse("index", "an index", index_hint)?;
-        self.refuse("unique", "an index", index_hint)?;
-        for word in ["view", "materialized"] {
-            self.refuse(word, "a view", "Keep a second table, or use WITH in the query.")?;
+    fn object(&mut self) -> Result<Object> {
+        for (words, what, instead) in MISSING_OBJECTS {
+            words.split(' ').try_for_each(|word| self.refuse(word, what, instead))?;
         }
-        for word in ["temp", "temporary", "unlogged"] {
-            self.refuse(word, "a temporary or unlogged table", "Create an ordinary one.")?;
-        }
-        for word in ["role", "user"] {
-            self.refuse(word, "a role", "Every client is an admin.")?;
-        }
-        self.refuse("type", "a user-defined type", "Use a column for each field.")?;
-        if self.eat("table") || self.eat("columnfamily") {
-            Ok(())
-        } else {
-            self.expected("TABLE or KEYSPACE")
-        }
+        self.eat_object()
+            .map_or_else(|| self.expected("TABLE, KEYSPACE, TYPE or MATERIALIZED VIEW"), Ok)
+    }
+
+    fn eat_if_exists(&mut self) -> bool {
+        self.eat_all(&["if", "exists"])
+    }
+
+    fn eat_if_not_exists(&mut self) -> bool {
+        self.eat_all(&["if", "not", "exists"])
+    }
+
+    fn eat_cascade(&mut self) -> bool {
+        !self.eat("restrict") && self.eat("cascade")
     }
 
     pub(super) fn create(&mut self) -> Result<Command> {
-        if self.eat_keyspace() {
-            let (if_not_exists, name) = (self.eat_all(&["if", "not", "exists"]), self.name()?);
-            let properties = if self.eat("with") { self.properties(None)? } else { Vec::new() };
-            return Ok(Command::CreateKeyspace { name, if_not_exists, properties });
+        let (object, is_tolerant, mut shape) =
+            (self.object()?, self.eat_if_not_exists(), Shape::default());
+        if object == Object::Keyspace {
+            let name = self.name()?;
+            self.options(&mut shape)?;
+            return define(
+                "CREATE KEYSPACE",
+                is_tolerant,
+                Step::CreateKeyspace(name, shape.properties),
+            );
         }
-        self.expect_table()?;
-        let mut table = CreateTable {
-            if_not_exists: self.eat_all(&["if", "not", "exists"]),
-            table: self.table()?,
-            columns: Vec::new(),
-            partition_key: Vec::new(),
-            clustering: Vec::new(),
-            clustering_order: Vec::new(),
-            properties: Vec::new(),
+        let name = self.table()?;
+        match object {
+            Object::View => {
+                let view = self.view(&mut shape)?;
+                define(
+                    "CREATE MATERIALIZED VIEW",
+                    is_tolerant,
+                    Step::CreateView(name, view.into(), shape),
+                )
+            }
+            Object::Type => {
+                self.eat("as");
+                self.refuse("enum", "an enum", "Use text.")?;
+                define("CREATE TYPE", is_tolerant, Step::CreateType(name, self.elements(None)?))
+            }
+            _ => {
+                self.refuse(
+                    "as",
+                    "CREATE TABLE AS",
+                    "Declare the columns and the primary key, then use INSERT ... SELECT.",
+                )?;
+                let columns = self.elements(Some(&mut shape))?;
+                self.options(&mut shape)?;
+                define("CREATE TABLE", is_tolerant, Step::CreateTable(name, columns, shape))
+            }
+        }
+    }
+
+    fn view(&mut self, shape: &mut Shape) -> Result<ViewSpec> {
+        let mut parse = || {
+            self.expect("as").and_then(|()| self.expect("select"))?;
+            let columns =
+                if self.eat_token(&Token::Mul) { Vec::new() } else { self.separated(Self::name)? };
+            self.expect("from")?;
+            let (base, selection) =
+                (self.table()?, self.eat("where").then(|| self.expression()).transpose()?);
+            self.expect("primary").and_then(|()| self.expect("key"))?;
+            Ok(ViewSpec { columns, base, selection })
         };
-        self.refuse("as", "CREATE TABLE AS", "Declare the columns and the primary key.")?;
-        self.list(|parser| parser.table_element(&mut table))?;
-        if self.eat("with") {
-            table.properties = self.properties(Some(&mut table.clustering_order))?;
-        }
-        Ok(Command::CreateTable(table))
+        let view = parse().map_err(|error: Error| {
+            Error::unsupported("this form of view", "A view is plain columns of one table under another key: AS SELECT a, b FROM t WHERE b IS NOT NULL PRIMARY KEY (b, a).")
+                .with_detail(&error.message)
+                .at(self.location())
+        })?;
+        self.key_columns(shape)?;
+        self.options(shape).map(|()| view)
     }
 
     pub(super) fn alter(&mut self) -> Result<Command> {
-        if self.eat_keyspace() {
+        let (object, is_tolerant) = (self.object()?, self.eat_if_exists());
+        if object == Object::Keyspace {
             let name = self.name()?;
             self.expect("with")?;
-            return Ok(Command::AlterKeyspace { name, properties: self.properties(None)? });
+            return define(
+                "ALTER KEYSPACE",
+                is_tolerant,
+                Step::AlterKeyspace(name, self.properties(None)?),
+            );
         }
-        self.expect_table()?;
-        let (if_exists, table) = (self.eat_all(&["if", "exists"]), self.table()?);
-        for word in ["add", "drop", "rename", "alter"] {
-            self.refuse(word, "changing a table's columns", "Create a new table.")?;
+        self.eat("only");
+        let (table, mut alterations) = (self.table()?, Vec::new());
+        self.separated(|parser| parser.alteration(&mut alterations))?;
+        let is_view = object == Object::View;
+        match object {
+            Object::Type => define("ALTER TYPE", is_tolerant, Step::AlterType(table, alterations)),
+            _ => {
+                let tag = if is_view { "ALTER MATERIALIZED VIEW" } else { "ALTER TABLE" };
+                define(tag, is_tolerant, Step::AlterTable { table, is_view, alterations })
+            }
         }
-        if !self.eat("set") {
-            self.expect("with")?;
+    }
+
+    /// One item, or in CQL several in brackets.
+    fn one_or_list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        if *self.peek() == Token::LParen { self.list(item) } else { Ok(vec![item(self)?]) }
+    }
+
+    fn alteration(&mut self, all: &mut Vec<(Alteration, bool)>) -> Result<()> {
+        let continues_adding = matches!(all.last(), Some((Alteration::Add(_), _)))
+            && !["drop", "alter", "rename", "set"].iter().any(|word| is_word(self.peek(), word));
+        if self.eat("add") || continues_adding {
+            for word in ["constraint", "primary"] {
+                self.refuse(
+                    word,
+                    "adding a constraint",
+                    "Only the primary key that a table is created with is enforced.",
+                )?;
+            }
+            self.refuse_constraint()?;
+            let _ = self.eat("column") || self.eat("attribute");
+            let is_tolerant = self.eat_if_not_exists();
+            let columns = self.one_or_list(|parser| parser.column(None))?;
+            all.extend(columns.into_iter().map(|column| (Alteration::Add(column), is_tolerant)));
+        } else if self.eat("drop") {
+            self.refuse("compact", "COMPACT STORAGE", "Leave it out.")?;
+            self.eat("column");
+            let is_tolerant = self.eat_if_exists();
+            all.extend(
+                self.one_or_list(Self::name)?
+                    .into_iter()
+                    .map(|name| (Alteration::Drop(name), is_tolerant)),
+            );
+            self.eat_cascade();
+            // The time of a drop is of no use where a column's id is never reused.
+            if self.eat_all(&["using", "timestamp"]) {
+                self.constant()?;
+            }
+        } else if self.eat_all(&["rename", "to"]) {
+            all.push((Alteration::RenameTable(self.name()?), false));
+        } else if self.eat("rename") {
+            let _ = self.eat("column") || self.eat("attribute");
+            let (is_tolerant, mut has_more) = (self.eat_if_exists(), true);
+            while has_more {
+                let (from, to) = (self.name()?, self.expect("to").and_then(|()| self.name())?);
+                all.push((Alteration::Rename(from, to), is_tolerant));
+                has_more = self.eat("and");
+            }
+        } else if self.eat("alter") {
+            self.eat("column");
+            all.push((self.column_alteration()?, false));
+        } else if self.eat("set") || self.eat("with") {
+            all.push((Alteration::Options(self.properties(None)?), false));
+        } else {
+            return self.expected("ADD, DROP, RENAME, ALTER or WITH");
         }
-        Ok(Command::AlterTable { table, if_exists, properties: self.properties(None)? })
+        Ok(())
+    }
+
+    fn column_alteration(&mut self) -> Result<Alteration> {
+        let name = self.name()?;
+        Ok(match () {
+            () if self.eat_all(&["set", "default"]) => {
+                Alteration::SetDefault(name, Some(self.expression_text()?))
+            }
+            () if self.eat_all(&["drop", "default"]) => Alteration::SetDefault(name, None),
+            () if self.eat_all(&["set", "not", "null"]) => Alteration::SetNotNull(name, true),
+            () if self.eat_all(&["drop", "not", "null"]) => Alteration::SetNotNull(name, false),
+            () => {
+                let instead = "Only its DEFAULT and NOT NULL can change. For another type, add a column, fill it with UPDATE, and drop this one.";
+                return Err(
+                    Error::unsupported("this change to a column", instead).at(self.location())
+                );
+            }
+        })
     }
 
     pub(super) fn drop(&mut self) -> Result<Command> {
         let is_cql = is_word(self.peek(), "keyspace");
-        if self.eat_keyspace() {
-            let (if_exists, name) = (self.eat_all(&["if", "exists"]), self.name()?);
-            return Ok(Command::DropKeyspace {
-                name,
-                if_exists,
-                with_tables: self.eat("cascade") || is_cql,
-            });
+        let (object, is_tolerant) = (self.object()?, self.eat_if_exists());
+        match object {
+            Object::Keyspace => {
+                let (name, cascades) = (self.name()?, self.eat_cascade() || is_cql);
+                define("DROP KEYSPACE", is_tolerant, Step::DropKeyspace { name, cascades })
+            }
+            Object::Type => define("DROP TYPE", is_tolerant, Step::DropType(self.table()?)),
+            _ => {
+                let (tables, are_views, cascades) =
+                    (self.separated(Self::table)?, object == Object::View, self.eat_cascade());
+                let tag = if are_views { "DROP MATERIALIZED VIEW" } else { "DROP TABLE" };
+                define(tag, is_tolerant, Step::DropTables { tables, are_views, cascades })
+            }
         }
-        self.expect_table()?;
-        Ok(Command::DropTable { if_exists: self.eat_all(&["if", "exists"]), table: self.table()? })
     }
 
-    fn table_element(&mut self, table: &mut CreateTable) -> Result<()> {
-        // CQL allows a comma after the last element.
-        if *self.peek() == Token::RParen && !table.columns.is_empty() {
-            return Ok(());
+    pub(super) fn truncate(&mut self) -> Result<Command> {
+        let _ = self.eat("table") || self.eat("columnfamily");
+        let tables = self.separated(Self::table)?;
+        // Neither has anything to act on here.
+        self.eat_all(&["restart", "identity"]);
+        self.eat_cascade();
+        define("TRUNCATE TABLE", false, Step::Truncate(tables))
+    }
+
+    pub(super) fn comment(&mut self) -> Result<Command> {
+        let at = self.location();
+        if !self.eat_all(&["on", "table"]) {
+            return Err(Error::unsupported("this COMMENT", "Only a table has a comment.").at(at));
         }
-        if self.eat("constraint") {
-            self.name()?;
-        }
-        if self.eat_primary_key(table)? {
-            self.expect_token(&Token::LParen)?;
-            table.partition_key = if *self.peek() == Token::LParen {
-                self.list(Self::name)?
-            } else {
-                vec![self.name()?]
-            };
-            if self.eat_token(&Token::Comma) {
-                table.clustering = self.separated(Self::name)?;
-            }
-            return self.expect_token(&Token::RParen);
-        }
-        self.refuse_constraint()?;
-        let mut column = ColumnSpec {
-            name: self.name()?,
-            column_type: self.column_type()?,
-            is_static: false,
-            not_null: false,
+        let table = self.table()?;
+        self.expect("is")?;
+        let value = Some(if self.eat("null") { String::new() } else { self.constant()? });
+        let alterations = vec![(
+            Alteration::Options(vec![Property {
+                name: Name { text: "comment".into(), at },
+                value,
+            }]),
+            false,
+        )];
+        define("COMMENT", false, Step::AlterTable { table, is_view: false, alterations })
+    }
+
+    pub(super) fn describe(&mut self) -> Result<Described> {
+        let only = self.eat("only");
+        let described = match () {
+            () if self.eat("keyspaces") => Described::Keyspaces,
+            () if self.eat("tables") || self.eat("columnfamilies") => Described::Tables,
+            () if self.eat("types") => Described::Types,
+            () if self.eat("schema") || self.eat_all(&["full", "schema"]) => Described::Schema,
+            () => match self.eat_object() {
+                Some(Object::Keyspace) => Described::Keyspace {
+                    name: (!self.at_end()).then(|| self.name()).transpose()?,
+                    only,
+                },
+                Some(Object::Type) => Described::Type(self.table()?),
+                Some(_) => Described::Table(self.table()?),
+                None => Described::Any(self.table()?),
+            },
         };
+        self.eat_all(&["with", "internals"]);
+        Ok(described)
+    }
+
+    /// The columns of a table or, without a shape, the fields of a type.
+    fn elements(&mut self, mut shape: Option<&mut Shape>) -> Result<Vec<ColumnSpec>> {
+        let mut columns = Vec::new();
+        self.list(|parser| {
+            // CQL allows a comma after the last element.
+            if *parser.peek() == Token::RParen && !columns.is_empty() {
+                return Ok(());
+            } else if let Some(shape) = &mut shape {
+                parser.eat_constraint_name()?;
+                if parser.eat_primary_key(shape)? {
+                    return parser.key_columns(shape);
+                }
+                parser.refuse_constraint()?;
+            }
+            parser.column(shape.as_deref_mut()).map(|column| columns.push(column))
+        })?;
+        Ok(columns)
+    }
+
+    fn key_columns(&mut self, shape: &mut Shape) -> Result<()> {
+        self.expect_token(&Token::LParen)?;
+        shape.partition_key = self.one_or_list(Self::name)?;
+        if self.eat_token(&Token::Comma) {
+            shape.clustering = self.separated(Self::name)?;
+        }
+        self.expect_token(&Token::RParen)
+    }
+
+    fn column(&mut self, mut shape: Option<&mut Shape>) -> Result<ColumnSpec> {
+        let (name, column_type) = (self.name()?, self.column_type()?);
+        let mut column =
+            ColumnSpec { name, column_type, is_static: false, not_null: false, default: None };
         loop {
+            self.eat_constraint_name()?;
             self.refuse_constraint()?;
-            self.refuse("default", "DEFAULT", "Give the value in each INSERT.")?;
+            self.refuse(
+                "generated",
+                "a generated column",
+                "Use a DEFAULT, or compute the value in the query.",
+            )?;
+            self.refuse("masked", "masking", "Leave the column out of the query.")?;
+            self.refuse("collate", "COLLATE", "Text sorts by its UTF-8 bytes.")?;
             if self.eat("static") {
                 column.is_static = true;
+            } else if self.eat("default") {
+                column.default = Some(self.expression_text()?);
             } else if self.eat_all(&["not", "null"]) {
                 column.not_null = true;
-            } else if self.eat_primary_key(table)? {
-                table.partition_key = vec![column.name.clone()];
+            } else if let Some(shape) = &mut shape
+                && self.eat_primary_key(shape)?
+            {
+                shape.partition_key = vec![column.name.clone()];
             } else if !self.eat("null") {
-                table.columns.push(column);
-                return Ok(());
+                return Ok(column);
             }
         }
+    }
+
+    fn eat_constraint_name(&mut self) -> Result<()> {
+        self.eat("constraint").then(|| self.name()).transpose().map(drop)
     }
 
     fn refuse_constraint(&self) -> Result<()> {
-        let instead = "Only the primary key is enforced; check the rest in the application.";
+        let instead =
+            "Only the primary key and NOT NULL are enforced; check the rest in the application.";
         ["unique", "check", "foreign", "references"]
             .iter()
             .try_for_each(|word| self.refuse(word, "this constraint", instead))
     }
 
-    fn eat_primary_key(&mut self, table: &CreateTable) -> Result<bool> {
+    fn eat_primary_key(&mut self, shape: &Shape) -> Result<bool> {
         let at = self.location();
         match self.eat_all(&["primary", "key"]) {
-            true if !table.partition_key.is_empty() => {
+            true if !shape.partition_key.is_empty() => {
                 Err(Error::new(code::INVALID_DEFINITION, "a table has only one primary key").at(at))
             }
             found => Ok(found),
         }
     }
 
-    fn column_type(&mut self) -> Result<ColumnType> {
-        let collection = ["set", "list", "map"].into_iter().find(|word| self.eat(word));
-        let Some(collection) = collection else {
-            let element = self.scalar_type()?;
-            let is_array = self.inner.consume_tokens(&[Token::LBracket, Token::RBracket]);
-            return Ok(if is_array {
-                ColumnType::List(element)
-            } else {
-                ColumnType::Scalar(element)
-            });
-        };
-        self.expect_token(&Token::Lt)?;
-        let first = self.scalar_type()?;
-        let column_type = match collection {
-            "set" => ColumnType::Set(first),
-            "list" => ColumnType::List(first),
-            _ => ColumnType::Map(
-                first,
-                self.expect_token(&Token::Comma).and_then(|()| self.scalar_type())?,
-            ),
-        };
-        self.expect_token(&Token::Gt)?;
-        Ok(column_type)
-    }
-
-    fn scalar_type(&mut self) -> Result<ScalarType> {
-        let Name { mut text, at } = self.name()?;
-        let suffixes: [&[&str]; 4] =
-            [&["precision"], &["varying"], &["with", "time", "zone"], &["without", "time", "zone"]];
-        if let Some(suffix) = suffixes.into_iter().find(|suffix| self.eat_all(suffix)) {
-            text = format!("{text} {}", suffix.join(" "));
+    fn options(&mut self, shape: &mut Shape) -> Result<()> {
+        if self.eat("with") {
+            shape.properties = self.properties(Some(&mut shape.clustering_order))?;
         }
-        let scalar_type = scalar_type_named(&text).ok_or_else(|| {
-            let hint = "The types are boolean, tinyint, smallint, int, bigint, real, double, decimal, text, blob, \
-                        timestamp, date, time and uuid, and set, list and map of those.";
-            Error::unsupported(format_args!("type \"{text}\""), hint).at(at)
-        })?;
-        if *self.peek() != Token::LParen {
-            return Ok(scalar_type);
-        }
-        let sizes = self.list(|parser| {
-            Ok(u8::try_from(parser.inner.parse_literal_uint()?).unwrap_or(u8::MAX))
-        })?;
-        let (precision, scale) = (sizes[0], sizes.get(1).copied().unwrap_or(0));
-        match scalar_type {
-            ScalarType::Decimal
-                if sizes.len() <= 2 && (scale.max(1)..=NUMERIC_DIGITS_MAX).contains(&precision) =>
-            {
-                Ok(ScalarType::Numeric { precision, scale })
-            }
-            ScalarType::Decimal => {
-                let message = format!(
-                    "a numeric has 1 to {NUMERIC_DIGITS_MAX} digits, and a scale of at most that many"
-                );
-                Err(Error::new(code::INVALID_PARAMETER, message).at(at))
-            }
-            _ => Err(Error::unsupported(
-                format_args!("a size on type {text}"),
-                format!("Use plain {scalar_type}."),
-            )
-            .at(at)),
-        }
+        Ok(())
     }
 
     /// CQL's `a = 1 AND b = 2`, or PostgreSQL's `(a = 1, b = 2)`.
@@ -250,6 +388,7 @@ impl Parser {
         }
         let mut properties = Vec::new();
         loop {
+            self.refuse("compact", "COMPACT STORAGE", "Leave it out.")?;
             match &mut clustering_order {
                 Some(order) if self.eat_all(&["clustering", "order", "by"]) => {
                     **order = self.list(|parser| {

@@ -8,6 +8,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 
 use super::is_word;
+use sqlparser::tokenizer::Token;
 
 const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
 /// The functions that `c CONTAINS v` and `c CONTAINS KEY k` are parsed as.
@@ -74,6 +75,46 @@ impl Dialect for Barrow {
         supports_numeric_literal_underscores() -> bool;
         supports_string_escape_constant() -> bool;
         supports_unicode_string_literal() -> bool;
+    }
+
+    fn supports_in_empty_list(&self) -> bool {
+        true
+    }
+
+    /// CQL's type hints: `(int)1` is a cast, and the type of a collection comes from its place.
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        let token = |index| &parser.peek_nth_token_ref(index).token;
+        let (Token::LParen, Token::Word(name)) = (token(0), token(1)) else { return None };
+        let is_nested = *token(2) == Token::Lt
+            && ["frozen", "list", "set", "map", "tuple"].iter().any(|word| is_word(token(1), word));
+        let end =
+            if is_nested { (3..64).find(|index| *token(*index) == Token::RParen)? } else { 2 };
+        let is_scalar = super::scalar_type_named(&name.value.to_ascii_lowercase()).is_some();
+        let is_hint = match token(end + 1) {
+            _ if *token(end) != Token::RParen => false,
+            Token::Number(..)
+            | Token::SingleQuotedString(_)
+            | Token::Placeholder(_)
+            | Token::HexStringLiteral(_)
+                if is_scalar =>
+            {
+                true
+            }
+            _ if is_nested => token(end - 1).to_string().ends_with('>'),
+            next => is_word(next, super::RECORD_LITERAL),
+        };
+        let data_type = ast::DataType::Custom(vec![Ident::new(&name.value)].into(), Vec::new());
+        (0..=is_hint.then_some(end)?).for_each(|_| parser.advance_token());
+        Some(parser.parse_prefix().map(|expr| match is_scalar {
+            true => Expr::Cast {
+                kind: ast::CastKind::Cast,
+                expr: expr.into(),
+                data_type,
+                array: false,
+                format: None,
+            },
+            false => expr,
+        }))
     }
 
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {

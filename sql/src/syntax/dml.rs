@@ -1,98 +1,196 @@
-//! `INSERT`, `UPDATE`, `DELETE` and `COPY`.
+//! `INSERT`, `UPDATE`, `DELETE` and `BATCH`.
 
-use sqlparser::ast::Expr;
-
+use sqlparser::ast::{BinaryOperator, Expr, Ident, TableWithJoins};
 use sqlparser::tokenizer::Token;
 
-use super::{Copy, Delete, Insert, Name, Parser, Property, Target, Update, Using, is_word};
+use super::{
+    Action, Batch, Body, Change, Condition, Insert, InsertSource, Modify, Name, OnConflict, Parser,
+    Part, TableRef, Target, Test, Using, Write, is_word,
+};
 use crate::error::{Error, Result, code};
+use crate::restriction::Comparison;
 
-impl Parser {
-    pub(super) fn insert(&mut self) -> Result<Insert> {
+/// What may follow a table's name, and so is not its alias.
+const NOT_ALIASES: [&str; 9] =
+    ["set", "using", "where", "if", "returning", "insert", "update", "delete", "apply"];
+
+impl Parser<'_> {
+    /// Nothing if another kind of statement comes next.
+    pub(super) fn write(&mut self) -> Result<Option<Write>> {
+        let mut write = match () {
+            () if self.eat("insert") => self.insert()?,
+            () if self.eat("update") => self.update()?,
+            () if self.eat("delete") => self.delete()?,
+            () => return Ok(None),
+        };
+        if self.eat("returning") {
+            write.returning = self.separated(|parser| Ok(parser.inner.parse_select_item()?))?;
+        }
+        Ok(Some(write))
+    }
+
+    /// After `BEGIN`. Nothing if that begins a transaction.
+    pub(super) fn batch(&mut self) -> Result<Option<Body>> {
+        let (is_logged, is_of_counters) = (self.eat("batch"), self.eat_all(&["counter", "batch"]));
+        if !is_logged && !is_of_counters && !self.eat_all(&["unlogged", "batch"]) {
+            return Ok(None);
+        }
+        let (at, Using { ttl: None, timestamp }) = (self.location(), self.using()?) else {
+            return Err(Error::new(code::SYNTAX, "a batch takes no TTL")
+                .with_hint("Give it in each statement.")
+                .at(self.location()));
+        };
+        let mut batch = Batch { is_of_counters, is_logged, timestamp, writes: Vec::new() };
+        loop {
+            while self.eat_token(&Token::SemiColon) {}
+            match self.write()? {
+                Some(write) => batch.writes.push(write),
+                None if self.eat_all(&["apply", "batch"]) => return Ok(Some(Body::Batch(batch))),
+                None if self.at_end() => return Ok(Some(Body::OpenBatch(batch))),
+                None => {
+                    return self
+                        .expected("INSERT, UPDATE, DELETE or APPLY BATCH")
+                        .map_err(|error: Error| error.at(at));
+                }
+            }
+        }
+    }
+
+    fn insert(&mut self) -> Result<Write> {
         self.expect("into")?;
-        let (table, columns) = (self.table()?, self.optional_columns()?);
-        self.refuse(
-            "select",
-            "INSERT ... SELECT",
-            "Select the rows, then insert them with VALUES or COPY.",
-        )?;
-        self.refuse("json", "INSERT JSON", "List the columns and their values.")?;
-        self.expect("values")?;
-        let rows = self.separated(|parser| parser.list(Self::value))?;
-        self.refuse_conditions()?;
-        self.refuse("on", "ON CONFLICT", "INSERT already replaces the columns it names.")?;
-        let using = self.using()?;
-        self.refuse_conditions()?;
-        Ok(Insert { table, columns, rows, using })
+        let (table, alias) = (self.table()?, self.eat("as").then(|| self.name()).transpose()?);
+        let starts_query = ["select", "with"]
+            .iter()
+            .any(|word| is_word(&self.inner.peek_nth_token_ref(1).token, word));
+        let columns = if starts_query { Vec::new() } else { self.optional_columns()? };
+        let source = match () {
+            () if self.eat("values") => {
+                InsertSource::Values(self.separated(|parser| parser.list(Self::value))?)
+            }
+            () if self.eat_all(&["default", "values"]) => InsertSource::Values(vec![Vec::new()]),
+            () if columns.is_empty() && self.eat("json") => InsertSource::Json {
+                text: self.operand()?.into(),
+                leaves_omitted: !self.eat_all(&["default", "null"])
+                    && self.eat_all(&["default", "unset"]),
+            },
+            () if starts_query
+                || is_word(self.peek(), "select")
+                || is_word(self.peek(), "with") =>
+            {
+                InsertSource::Query(self.inner.parse_query()?)
+            }
+            () => return self.expected("VALUES, JSON or SELECT"),
+        };
+        let mut using = self.using()?;
+        let condition = self.eat_all(&["if", "not", "exists"]).then_some(Condition::Exists(false));
+        let on_conflict = (condition.is_none() && self.eat_all(&["on", "conflict"]))
+            .then(|| self.on_conflict())
+            .transpose()?;
+        if using.ttl.is_none() && using.timestamp.is_none() {
+            using = self.using()?;
+        }
+        let action = Action::Insert(Insert { columns, source, on_conflict }.into());
+        Ok(Write { table, alias, action, using, condition, returning: Vec::new() })
     }
 
-    pub(super) fn update(&mut self) -> Result<Update> {
-        let (table, using) = (self.table()?, self.using()?);
+    fn on_conflict(&mut self) -> Result<OnConflict> {
+        self.refuse("on", "ON CONSTRAINT", "List the columns of the primary key, or none.")?;
+        let columns = self.optional_columns()?;
+        if self.eat_all(&["do", "nothing"]) {
+            return Ok(OnConflict { columns, changes: Vec::new(), selection: None });
+        } else if !self.eat_all(&["do", "update", "set"]) {
+            return self.expected("DO NOTHING or DO UPDATE SET");
+        }
+        Ok(OnConflict { columns, changes: self.assignments()?, selection: self.selection()? })
+    }
+
+    fn update(&mut self) -> Result<Write> {
+        let ((table, alias), using) = (self.aliased_table()?, self.using()?);
         self.expect("set")?;
-        let assignments = self.separated(|parser| {
-            let target = parser.target()?;
-            parser.expect_token(&Token::Eq)?;
-            Ok((target, parser.expression()?))
-        })?;
-        self.refuse("from", "UPDATE ... FROM", "Use a subquery.")?;
-        Ok(Update { table, using, assignments, selection: self.selection()? })
+        let changes = self.assignments()?;
+        let from = if self.eat("from") { self.other_tables()? } else { Vec::new() };
+        let action = Action::Modify(
+            Modify { is_delete: false, changes, from, selection: self.selection()? }.into(),
+        );
+        Ok(Write {
+            table,
+            alias,
+            action,
+            using,
+            condition: self.condition()?,
+            returning: Vec::new(),
+        })
     }
 
-    pub(super) fn delete(&mut self) -> Result<Delete> {
-        let targets =
-            if is_word(self.peek(), "from") { Vec::new() } else { self.separated(Self::target)? };
+    fn delete(&mut self) -> Result<Write> {
+        let changes = match is_word(self.peek(), "from") {
+            true => Vec::new(),
+            false => self.separated(|parser| Ok((parser.target()?, None)))?,
+        };
         self.expect("from")?;
-        let (table, at, using) = (self.table()?, self.location(), self.using()?);
+        let ((table, alias), at) = (self.aliased_table()?, self.location());
+        let has_options = ["ttl", "timestamp"]
+            .iter()
+            .any(|word| is_word(&self.inner.peek_nth_token_ref(1).token, word));
+        let using = if has_options { self.using()? } else { Using::default() };
         if using.ttl.is_some() {
             return Err(Error::new(code::SYNTAX, "DELETE takes no TTL").at(at));
         }
-        Ok(Delete { targets, table, using, selection: self.selection()? })
+        let from = if self.eat("using") { self.other_tables()? } else { Vec::new() };
+        let action = Action::Modify(
+            Modify { is_delete: true, changes, from, selection: self.selection()? }.into(),
+        );
+        Ok(Write {
+            table,
+            alias,
+            action,
+            using,
+            condition: self.condition()?,
+            returning: Vec::new(),
+        })
     }
 
-    pub(super) fn copy(&mut self) -> Result<Copy> {
-        let out_hint = "Run the SELECT with psql --csv or barrow run --format csv.";
-        if *self.peek() == Token::LParen {
-            return Err(Error::unsupported("COPY TO", out_hint).at(self.location()));
-        }
-        let (table, columns) = (self.table()?, self.optional_columns()?);
-        self.refuse("to", "COPY TO", out_hint)?;
-        self.expect("from")?;
-        if !self.eat("stdin") {
-            let instead = "Use psql's \\copy, or COPY ... FROM STDIN.";
-            return Err(Error::unsupported("COPY from a file", instead).at(self.location()));
-        }
-        self.eat("with");
-        if *self.peek() == Token::LParen {
-            return Ok(Copy { table, columns, options: self.list(Self::copy_option)? });
-        }
-        let mut options = Vec::new();
-        while !self.at_end() {
-            options.push(self.copy_option()?);
-            self.eat("and");
-        }
-        Ok(Copy { table, columns, options })
+    fn aliased_table(&mut self) -> Result<(TableRef, Option<Name>)> {
+        let table = self.table()?;
+        let has_alias = self.eat("as")
+            || matches!(self.peek(), Token::Word(_))
+                && !NOT_ALIASES.iter().any(|word| is_word(self.peek(), word));
+        Ok((table, has_alias.then(|| self.name()).transpose()?))
     }
 
-    /// `FORMAT csv`, or the older `CSV` and `NULL AS 'NA'`, or cqlsh's `HEADER = true`.
-    fn copy_option(&mut self) -> Result<Property> {
-        for word in ["where", "force", "force_null", "force_not_null"] {
-            self.refuse(word, "this clause of COPY", "Prepare the file first.")?;
+    fn other_tables(&mut self) -> Result<Vec<TableWithJoins>> {
+        self.separated(|parser| Ok(parser.inner.parse_table_and_joins()?))
+    }
+
+    fn assignments(&mut self) -> Result<Vec<Change>> {
+        Ok(self.separated(Self::assignment)?.into_iter().flatten().collect())
+    }
+
+    /// `(a, b) = (1, 2)` is several.
+    fn assignment(&mut self) -> Result<Vec<Change>> {
+        if *self.peek() == Token::LParen {
+            let targets = self.list(Self::target)?;
+            self.expect_token(&Token::Eq)?;
+            self.eat("row");
+            let (at, values) = (self.location(), self.list(Self::expression)?);
+            if values.len() != targets.len() {
+                return Err(
+                    Error::new(code::SYNTAX, "the numbers of columns and values differ").at(at)
+                );
+            }
+            return Ok(targets.into_iter().zip(values.into_iter().map(Some)).collect());
         }
-        let name = self.name()?;
-        if matches!(name.text.as_str(), "csv" | "binary") {
-            return Ok(Property {
-                name: Name { text: "format".into(), at: name.at },
-                value: Some(name.text),
-            });
+        let target = self.target()?;
+        let operator = [(Token::Plus, BinaryOperator::Plus), (Token::Minus, BinaryOperator::Minus)]
+            .into_iter()
+            .find(|(token, _)| target.part.is_none() && self.eat_token(token));
+        self.expect_token(&Token::Eq)?;
+        let mut value = self.expression()?;
+        if let Some((_, op)) = operator {
+            let left = Expr::Identifier(Ident::with_quote('"', &target.column.text)).into();
+            value = Expr::BinaryOp { left, op, right: value.into() };
         }
-        let has_value = self.eat("as")
-            || self.eat_token(&Token::Eq)
-            || name.text != "header"
-            || matches!(self.peek(), Token::Number(..) | Token::SingleQuotedString(_))
-            || ["true", "false", "on", "off", "match"]
-                .iter()
-                .any(|word| is_word(self.peek(), word));
-        Ok(Property { name, value: Some(if has_value { self.constant()? } else { "true".into() }) })
+        Ok(vec![(target, Some(value))])
     }
 
     /// Most values of a long `INSERT` are plain literals, which need no expression parser.
@@ -106,15 +204,17 @@ impl Parser {
         }
     }
 
-    fn optional_columns(&mut self) -> Result<Vec<Name>> {
+    pub(super) fn optional_columns(&mut self) -> Result<Vec<Name>> {
         if *self.peek() == Token::LParen { self.list(Self::name) } else { Ok(Vec::new()) }
     }
 
     fn target(&mut self) -> Result<Target> {
-        let mut target = Target { column: self.name()?, element: None };
+        let mut target = Target { column: self.name()?, part: None };
         if self.eat_token(&Token::LBracket) {
-            target.element = Some(self.expression()?);
+            target.part = Some(Part::Element(self.expression()?.into()));
             self.expect_token(&Token::RBracket)?;
+        } else if self.eat_token(&Token::Period) {
+            target.part = Some(Part::Field(self.name()?));
         }
         Ok(target)
     }
@@ -126,11 +226,7 @@ impl Parser {
             let option = match () {
                 () if using.ttl.is_none() && self.eat("ttl") => &mut using.ttl,
                 () if using.timestamp.is_none() && self.eat("timestamp") => &mut using.timestamp,
-                () => {
-                    return self.expected("TTL or TIMESTAMP").map_err(|error: Error| {
-                        error.with_hint("To refer to another table, use a subquery.")
-                    });
-                }
+                () => return self.expected("TTL or TIMESTAMP"),
             };
             *option = Some(self.operand()?.into());
             has_more = self.eat("and");
@@ -139,17 +235,46 @@ impl Parser {
     }
 
     fn selection(&mut self) -> Result<Option<Expr>> {
-        let selection = self.eat("where").then(|| self.expression()).transpose()?;
-        self.refuse_conditions()?;
-        Ok(selection)
+        self.eat("where").then(|| self.expression()).transpose()
     }
 
-    fn refuse_conditions(&self) -> Result<()> {
-        self.refuse(
-            "if",
-            "a conditional write",
-            "Put the condition in the WHERE clause of an UPDATE or DELETE.",
-        )?;
-        self.refuse("returning", "RETURNING", "Run a SELECT.")
+    fn condition(&mut self) -> Result<Option<Condition>> {
+        if self.eat_all(&["if", "exists"]) {
+            return Ok(Some(Condition::Exists(true)));
+        }
+        let (mut tests, mut has_more) = (Vec::new(), self.eat("if"));
+        while has_more {
+            let target = self.target()?;
+            let (test, values) = match () {
+                () if self.eat("in") => {
+                    let is_empty = self.inner.consume_tokens(&[Token::LParen, Token::RParen]);
+                    (
+                        Test::Compare(Comparison::Equal),
+                        if is_empty { Vec::new() } else { self.list(Self::expression)? },
+                    )
+                }
+                () if self.eat("contains") => {
+                    (Test::Contains { keys: self.eat("key") }, vec![self.operand()?])
+                }
+                () => (self.comparison()?, vec![self.operand()?]),
+            };
+            tests.push((target, test, values));
+            has_more = self.eat("and");
+        }
+        Ok((!tests.is_empty()).then_some(Condition::All(tests)))
+    }
+
+    fn comparison(&mut self) -> Result<Test> {
+        let test = match self.peek() {
+            Token::Eq => Test::Compare(Comparison::Equal),
+            Token::Lt => Test::Compare(Comparison::Less),
+            Token::LtEq => Test::Compare(Comparison::LessOrEqual),
+            Token::Gt => Test::Compare(Comparison::Greater),
+            Token::GtEq => Test::Compare(Comparison::GreaterOrEqual),
+            Token::Neq => Test::NotEqual,
+            _ => return self.expected("a comparison, IN or CONTAINS"),
+        };
+        self.inner.advance_token();
+        Ok(test)
     }
 }

@@ -1,56 +1,104 @@
 //! Text to statements. `sqlparser` does the tokens, expressions and queries; the statements that
 //! CQL shapes differently are parsed here, over its tokens.
 
+mod copy;
 mod ddl;
+mod definition;
 mod dialect;
 mod dml;
+mod expressions;
+mod lexical;
 mod script;
 mod statement;
 mod tokens;
+mod types;
 
 use sqlparser::ast::{Expr, Ident};
 use sqlparser::dialect::{Dialect, Precedence};
 use sqlparser::parser::ParserError;
 use sqlparser::tokenizer::{Location, Token};
 
-pub(crate) use ddl::scalar_type_named;
+pub(crate) use definition::*;
 pub(crate) use dialect::{CONTAINS, CONTAINS_KEY, call};
+pub(crate) use expressions::*;
 pub use script::{Script, ScriptStatement};
 pub use statement::Statement;
 pub(crate) use statement::*;
 pub use tokens::STATEMENT_BYTES_MAX;
+pub(crate) use types::{scalar_type_named, type_of_cast};
 
-use crate::error::{Error, Result, code};
+use crate::error::{Error, Position, Result, code};
 
 static DIALECT: dialect::Barrow = dialect::Barrow;
-/// The functions that `{a, b}` and `{k: v}` are parsed as.
+/// The functions that `{a, b}`, `{'k': v}`, `{field: v}` and the `a..b` in `c[a..b]` are parsed as.
 pub(crate) const SET_LITERAL: &str = "set_of";
 pub(crate) const MAP_LITERAL: &str = "map_of";
+pub(crate) const RECORD_LITERAL: &str = "record_of";
+pub(crate) const SLICE: &str = "slice_of";
+/// `PER PARTITION LIMIT n` is parsed as an `OFFSET` that calls this.
+pub(crate) const PER_PARTITION: &str = "per_partition";
 
 /// The first words of statements that Barrow lacks, with what to do instead.
-const MISSING_STATEMENTS: [(&str, &str); 9] = [
+const MISSING_STATEMENTS: [(&str, &str); 7] = [
     (
-        "begin start commit end rollback savepoint apply",
+        "begin start commit end rollback savepoint",
         "Each statement commits by itself; turn on autocommit in your client.",
     ),
-    ("truncate", "Drop the table and create it again."),
     ("vacuum analyze", "Use COMPACT; there are no statistics to gather."),
     ("purge", "Set gc_grace_seconds = 0, run COMPACT, and set it back."),
     ("undelete", "Write the rows again."),
     ("backup repair", "Stop the server and copy its data directory."),
     ("prepare execute deallocate declare fetch", "Use your driver's prepared statements."),
     ("grant revoke", "There are no roles; every client is an admin."),
-    ("describe desc", "SELECT * FROM t LIMIT 0 shows a table's columns."),
 ];
 
 /// Parses statements separated by semicolons.
 pub fn parse(text: &str) -> Result<Vec<Statement>> {
+    parse_with(text, Parser::statements)
+}
+
+fn parse_with<'a, T>(text: &'a str, parse: impl FnOnce(&mut Parser<'a>) -> Result<T>) -> Result<T> {
     let tokens = tokens::tokenize(text)?;
     let end = tokens.last().map_or(Location::empty(), |token| token.span.end);
     let inner =
         sqlparser::parser::Parser::new(&DIALECT).with_recursion_limit(2 * tokens::NESTING_MAX + 8);
-    let mut parser = Parser { inner: inner.with_tokens_with_locations(tokens) };
-    parser.statements().map_err(|error| error.at(end))
+    let mut parser = Parser { inner: inner.with_tokens_with_locations(tokens), text };
+    parse(&mut parser).map_err(|error| error.at(end))
+}
+
+pub(crate) fn parse_expression(text: &str) -> Result<Expr> {
+    parse_with(text, Parser::expression)
+}
+
+pub(crate) fn parse_table(text: &str) -> Result<TableRef> {
+    parse_with(text, |parser| {
+        let table = parser.table()?;
+        if parser.at_end() { Ok(table) } else { parser.expected("only the name of a table") }
+    })
+}
+
+/// Whether a text, which need not parse, begins a batch and whether it ends one.
+pub(crate) fn batch_ends(text: &str) -> (bool, bool) {
+    let code = lexical::code_of(text).to_ascii_lowercase();
+    let words: Vec<_> = code
+        .split(|c: char| !c.is_alphanumeric() && c != '_')
+        .filter(|word| !word.is_empty())
+        .collect();
+    let begins = matches!(words[..], ["begin", "batch", ..] | ["begin", _, "batch", ..]);
+    (begins, words.ends_with(&["apply", "batch"]))
+}
+
+/// A name in quotes if its letter case or its characters need them.
+pub(crate) fn spelled(name: &str) -> String {
+    let is_plain = name.starts_with(|c: char| c.is_ascii_lowercase())
+        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
+    if is_plain { name.into() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+}
+
+/// The same, and also if a statement would take it for a keyword.
+pub(crate) fn quoted(name: &str) -> String {
+    const RESERVED: &str = "add all allow alter and apply as asc batch begin by check column constraint create default delete desc drop foreign from group if in infinity insert into is limit nan not null of on only or order primary references rename select set table to unique unset update using where with";
+    if RESERVED.split(' ').any(|word| word == name) { format!("\"{name}\"") } else { spelled(name) }
 }
 
 pub(crate) fn normalize(ident: &Ident) -> String {
@@ -82,11 +130,12 @@ impl From<ParserError> for Error {
     }
 }
 
-struct Parser {
+struct Parser<'a> {
     inner: sqlparser::parser::Parser<'static>,
+    text: &'a str,
 }
 
-impl Parser {
+impl Parser<'_> {
     fn statements(&mut self) -> Result<Vec<Statement>> {
         let mut statements = Vec::new();
         loop {
@@ -96,7 +145,7 @@ impl Parser {
             }
             let at = self.location();
             statements.push(Statement { body: self.body()?, at });
-            if !self.at_end() {
+            if !self.at_end() && !is_word(self.peek(), "apply") {
                 return self.expected("the end of the statement");
             }
         }
@@ -109,14 +158,19 @@ impl Parser {
             Token::LParen => "select".into(),
             _ => return self.expected("a statement"),
         };
-        if matches!(first.as_str(), "select" | "with" | "values") {
-            return Ok(Body::Query(self.inner.parse_query()?));
+        if matches!(first.as_str(), "select" | "with" | "values" | "json") {
+            let as_json = self.eat("json");
+            return Ok(Body::Query { query: self.inner.parse_query()?, as_json });
+        } else if let Some(write) = self.write()? {
+            return Ok(Body::Write(write.into()));
         }
         self.inner.advance_token();
         Ok(Body::Command(match first.as_str() {
-            "insert" => return self.insert().map(Body::Insert),
-            "update" => return self.update().map(|update| Body::Update(update.into())),
-            "delete" => return self.delete().map(|delete| Body::Delete(delete.into())),
+            "begin" if let Some(batch) = self.batch()? => return Ok(batch),
+            "apply" => return self.expect("batch").map(|()| Body::ApplyBatch),
+            "truncate" => self.truncate()?,
+            "comment" => self.comment()?,
+            "describe" | "desc" => Command::Describe(self.describe()?),
             "copy" => return self.copy().map(Body::Copy),
             "explain" => return self.explain(),
             "create" => self.create()?,
@@ -160,13 +214,14 @@ impl Parser {
         let at = self.location();
         let is_nested = is_word(self.peek(), "explain");
         match if is_nested { None } else { Some(self.body()?) } {
-            Some(body @ (Body::Query(_) | Body::Insert(_) | Body::Update(_) | Body::Delete(_))) => {
+            Some(body @ (Body::Query { .. } | Body::Write(_) | Body::Batch(_))) => {
                 Ok(Body::Explain { analyze, body: body.into() })
             }
-            _ => {
-                Err(Error::new(code::SYNTAX, "EXPLAIN takes a SELECT, INSERT, UPDATE or DELETE")
-                    .at(at))
-            }
+            _ => Err(Error::new(
+                code::SYNTAX,
+                "EXPLAIN takes a SELECT, INSERT, UPDATE, DELETE or BATCH",
+            )
+            .at(at)),
         }
     }
 
@@ -241,6 +296,15 @@ impl Parser {
 
     fn expression(&mut self) -> Result<Expr> {
         Ok(self.inner.parse_expr()?)
+    }
+
+    /// The text of an expression that ends at `NOT NULL`.
+    fn expression_text(&mut self) -> Result<String> {
+        let start = self.location();
+        self.inner.parse_subexpr(DIALECT.prec_value(Precedence::Like))?;
+        let end = self.inner.get_current_token().span.end;
+        let [start, end] = [start, end].map(|at| Position::from(at).offset_in(self.text) - 1);
+        Ok(self.text.chars().take(end).skip(start).collect())
     }
 
     /// An expression that ends at `AND`.

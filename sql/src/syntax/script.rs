@@ -3,6 +3,7 @@
 use std::io::{self, BufRead};
 
 use super::STATEMENT_BYTES_MAX;
+use super::lexical::{Within, is_line_comment};
 use crate::error::Position;
 
 pub struct Script<R> {
@@ -31,69 +32,6 @@ impl ScriptStatement {
                 Position { line: self.start.line + line - 1, column }
             }
         }
-    }
-}
-
-/// What a semicolon would be a part of.
-#[derive(PartialEq)]
-enum Within {
-    Code,
-    /// Ends at this text. A doubled quote simply ends one string and starts another.
-    Quotes(String),
-    EscapeString,
-    Comment {
-        depth: usize,
-    },
-}
-
-fn is_word_char(character: char) -> bool {
-    character.is_alphanumeric() || matches!(character, '_' | '$')
-}
-
-impl Within {
-    /// Takes the next piece off the front of `rest`, and returns its length in bytes.
-    fn advance(&mut self, before: &str, rest: &str) -> usize {
-        let first = rest.chars().next().map_or(0, char::len_utf8);
-        let (next, len) = match self {
-            Self::Quotes(end) => match rest.find(end.as_str()) {
-                Some(at) => (Self::Code, at + end.len()),
-                None => return rest.len(),
-            },
-            Self::EscapeString if rest.starts_with("''") => return 2,
-            Self::EscapeString if rest.starts_with('\\') => {
-                return 1 + rest[1..].chars().next().map_or(0, char::len_utf8);
-            }
-            Self::EscapeString if rest.starts_with('\'') => (Self::Code, 1),
-            Self::Comment { depth: 1 } if rest.starts_with("*/") => (Self::Code, 2),
-            Self::Comment { depth } if rest.starts_with("*/") => {
-                (Self::Comment { depth: *depth - 1 }, 2)
-            }
-            Self::Comment { depth } if rest.starts_with("/*") => {
-                (Self::Comment { depth: *depth + 1 }, 2)
-            }
-            Self::EscapeString | Self::Comment { .. } => return first,
-            Self::Code if rest.starts_with("--") => return rest.find('\r').unwrap_or(rest.len()),
-            Self::Code if rest.starts_with("/*") => (Self::Comment { depth: 1 }, 2),
-            Self::Code if rest.starts_with(['\'', '"']) => (Self::Quotes(rest[..1].into()), 1),
-            Self::Code if before.ends_with(is_word_char) => return first,
-            Self::Code if rest.starts_with("e'") || rest.starts_with("E'") => {
-                (Self::EscapeString, 2)
-            }
-            Self::Code => {
-                let tag = rest
-                    .strip_prefix('$')
-                    .and_then(|rest| rest.split_once('$'))
-                    .map(|(tag, _)| tag);
-                match tag.filter(|tag| {
-                    tag.chars().all(is_word_char) && !tag.starts_with(|c: char| c.is_ascii_digit())
-                }) {
-                    Some(tag) => (Self::Quotes(format!("${tag}$")), tag.len() + 2),
-                    None => return first,
-                }
-            }
-        };
-        *self = next;
-        len
     }
 }
 
@@ -129,7 +67,7 @@ impl<R: BufRead> Script<R> {
             if was_code && statement.is_none() {
                 comment_start = self.position;
                 if !piece.trim().is_empty()
-                    && !piece.starts_with("--")
+                    && !is_line_comment(piece)
                     && !matches!(piece, "/*" | ";")
                 {
                     statement = Some(ScriptStatement { text: String::new(), start: self.position });

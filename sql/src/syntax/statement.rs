@@ -1,8 +1,10 @@
 //! Statements as parsed. Queries and expressions are `sqlparser`'s own.
 
-use barrow_engine::ColumnType;
-use sqlparser::ast::{Expr, Query};
+use sqlparser::ast::{Expr, Query, SelectItem, TableWithJoins};
 use sqlparser::tokenizer::Location;
+
+use super::Definition;
+use crate::restriction::Comparison;
 
 /// One parsed statement, not yet checked against any table.
 #[derive(Clone, Debug)]
@@ -13,42 +15,28 @@ pub struct Statement {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Body {
-    Query(Box<Query>),
-    Insert(Insert),
-    Update(Box<Update>),
-    Delete(Box<Delete>),
+    Query {
+        query: Box<Query>,
+        as_json: bool,
+    },
+    Write(Box<Write>),
+    Batch(Batch),
+    /// A batch whose text ended before `APPLY BATCH`, as psql sends one.
+    OpenBatch(Batch),
+    ApplyBatch,
     Copy(Copy),
-    Explain { analyze: bool, body: Box<Body> },
+    Explain {
+        analyze: bool,
+        body: Box<Body>,
+    },
     Command(Command),
 }
 
 /// A statement that is looked at only when it runs.
 #[derive(Clone, Debug)]
 pub(crate) enum Command {
-    CreateKeyspace {
-        name: Name,
-        if_not_exists: bool,
-        properties: Vec<Property>,
-    },
-    AlterKeyspace {
-        name: Name,
-        properties: Vec<Property>,
-    },
-    DropKeyspace {
-        name: Name,
-        if_exists: bool,
-        with_tables: bool,
-    },
-    CreateTable(CreateTable),
-    AlterTable {
-        table: TableRef,
-        if_exists: bool,
-        properties: Vec<Property>,
-    },
-    DropTable {
-        table: TableRef,
-        if_exists: bool,
-    },
+    Define(Box<Definition>),
+    Describe(Described),
     Use(Name),
     /// Without a value, back to the default.
     Set {
@@ -61,6 +49,23 @@ pub(crate) enum Command {
     Compact(Option<TableRef>),
 }
 
+#[derive(Clone, Debug)]
+pub(crate) enum Described {
+    Keyspaces,
+    Tables,
+    Types,
+    Schema,
+    /// Without a name, the current one.
+    Keyspace {
+        name: Option<Name>,
+        only: bool,
+    },
+    Table(TableRef),
+    Type(TableRef),
+    /// A keyspace, or else a table.
+    Any(TableRef),
+}
+
 /// An identifier, in lower case unless it was quoted.
 #[derive(Clone, Debug)]
 pub(crate) struct Name {
@@ -68,6 +73,7 @@ pub(crate) struct Name {
     pub at: Location,
 }
 
+/// Also the name of a view or a type.
 #[derive(Clone, Debug)]
 pub(crate) struct TableRef {
     pub keyspace: Option<Name>,
@@ -81,63 +87,100 @@ pub(crate) struct Property {
     pub value: Option<String>,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct CreateTable {
-    pub table: TableRef,
-    pub if_not_exists: bool,
-    pub columns: Vec<ColumnSpec>,
-    pub partition_key: Vec<Name>,
-    pub clustering: Vec<Name>,
-    /// With whether each descends.
-    pub clustering_order: Vec<(Name, bool)>,
-    pub properties: Vec<Property>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct ColumnSpec {
-    pub name: Name,
-    pub column_type: ColumnType,
-    pub is_static: bool,
-    pub not_null: bool,
-}
-
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Using {
     pub ttl: Option<Box<Expr>>,
     pub timestamp: Option<Box<Expr>>,
 }
 
+/// An `INSERT`, `UPDATE` or `DELETE`.
 #[derive(Clone, Debug)]
-pub(crate) struct Insert {
+pub(crate) struct Write {
     pub table: TableRef,
-    /// Empty means all, as declared.
-    pub columns: Vec<Name>,
-    pub rows: Vec<Vec<Expr>>,
+    pub alias: Option<Name>,
+    pub action: Action,
     pub using: Using,
+    pub condition: Option<Condition>,
+    pub returning: Vec<SelectItem>,
 }
 
-/// A column, or one element of it.
+#[derive(Clone, Debug)]
+pub(crate) enum Action {
+    Insert(Box<Insert>),
+    Modify(Box<Modify>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Insert {
+    /// Empty means all, as declared.
+    pub columns: Vec<Name>,
+    pub source: InsertSource,
+    pub on_conflict: Option<OnConflict>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum InsertSource {
+    Values(Vec<Vec<Expr>>),
+    Json { text: Box<Expr>, leaves_omitted: bool },
+    Query(Box<Query>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct OnConflict {
+    pub columns: Vec<Name>,
+    /// Empty for `DO NOTHING`.
+    pub changes: Vec<Change>,
+    pub selection: Option<Expr>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Modify {
+    pub is_delete: bool,
+    /// Empty when whole rows are deleted.
+    pub changes: Vec<Change>,
+    /// Other tables that the expressions can name.
+    pub from: Vec<TableWithJoins>,
+    pub selection: Option<Expr>,
+}
+
+/// `target = value` or, without a value, `DELETE target`.
+pub(crate) type Change = (Target, Option<Expr>);
+
+/// A column, or a part of its value.
 #[derive(Clone, Debug)]
 pub(crate) struct Target {
     pub column: Name,
-    pub element: Option<Expr>,
+    pub part: Option<Part>,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Update {
-    pub table: TableRef,
-    pub using: Using,
-    pub assignments: Vec<(Target, Expr)>,
-    pub selection: Option<Expr>,
+pub(crate) enum Part {
+    Element(Box<Expr>),
+    Field(Name),
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Delete {
-    /// Empty means whole rows.
-    pub targets: Vec<Target>,
-    pub table: TableRef,
-    pub using: Using,
-    pub selection: Option<Expr>,
+pub(crate) enum Condition {
+    Exists(bool),
+    All(Vec<(Target, Test, Vec<Expr>)>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Test {
+    /// Equality with several values is `IN`.
+    Compare(Comparison),
+    NotEqual,
+    Contains {
+        keys: bool,
+    },
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Batch {
+    pub is_of_counters: bool,
+    pub is_logged: bool,
+    pub timestamp: Option<Box<Expr>>,
+    pub writes: Vec<Write>,
 }
 
 #[derive(Clone, Debug)]

@@ -3,21 +3,24 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
-use super::{DIALECT, MAP_LITERAL, SET_LITERAL};
+use super::lexical::{self, RANGE_MARK};
+use super::{DIALECT, MAP_LITERAL, PER_PARTITION, RECORD_LITERAL, SET_LITERAL, SLICE, is_word};
 use crate::error::{Error, Result, code};
+use crate::value::duration;
 
 pub const STATEMENT_BYTES_MAX: usize = 64 << 20;
 pub(super) const NESTING_MAX: usize = 64;
 /// Each operator in a chain deepens the syntax tree, and so the stack that walks it.
 const CHAINED_OPERATORS_MAX: usize = 1000;
 const UUID_CHARS: u64 = 36;
+const ISO_DURATION_CHARS: u64 = 20;
 
 pub(super) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
     if text.len() > STATEMENT_BYTES_MAX {
         return Err(Error::new(code::LIMIT_EXCEEDED, "a statement may be at most 64 MiB long")
             .with_hint("Load large data with COPY."));
     }
-    let raw = Tokenizer::new(&DIALECT, text).tokenize_with_location();
+    let raw = Tokenizer::new(&DIALECT, &lexical::respell(text)).tokenize_with_location();
     let raw = raw.map_err(|error| {
         Error::new(code::SYNTAX, format!("syntax error: {}", error.message)).at(error.location)
     })?;
@@ -25,38 +28,94 @@ pub(super) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
         tokens: Vec::with_capacity(raw.len()),
         open: Vec::new(),
         chain: Chain::default(),
+        markers: 0,
     };
     let mut rest = raw.into_iter();
-    while let Some(token) = take_uuid(&mut rest).or_else(|| rest.next()) {
-        rewriter.push(token)?;
+    loop {
+        if let Some((uuid, span)) =
+            take_literal(&mut rest, UUID_CHARS, |text| uuid::Uuid::try_parse(text).is_ok())
+        {
+            rewriter.emit([Token::SingleQuotedString(uuid)], span);
+        } else if let Some((duration, span)) = take_duration(&mut rest) {
+            let cast = [
+                Token::SingleQuotedString(duration),
+                Token::DoubleColon,
+                Token::make_word("duration", None),
+            ];
+            rewriter.emit([Token::LParen].into_iter().chain(cast).chain([Token::RParen]), span);
+        } else if let Some(token) = rest.next() {
+            rewriter.push(token)?;
+        } else {
+            return Ok(rewriter.tokens);
+        }
     }
-    Ok(rewriter.tokens)
 }
 
-/// A bare UUID reads as a run of numbers, words and minus signs.
-fn take_uuid(rest: &mut std::vec::IntoIter<TokenWithSpan>) -> Option<TokenWithSpan> {
+type Rest = std::vec::IntoIter<TokenWithSpan>;
+
+/// A literal of so many characters that reads as a run of numbers, words and signs.
+#[inline]
+fn take_literal(
+    rest: &mut Rest,
+    chars: u64,
+    is_literal: fn(&str) -> bool,
+) -> Option<(String, Span)> {
     let tokens = rest.as_slice();
     let start = tokens.first()?.span.start;
-    let end = Location::new(start.line, start.column + UUID_CHARS);
+    let end = Location::new(start.line, start.column + chars);
     let is_part = |token: &&TokenWithSpan| {
         token.span.end <= end
-            && matches!(token.token, Token::Number(..) | Token::Word(_) | Token::Minus)
+            && matches!(
+                token.token,
+                Token::Number(..) | Token::Word(_) | Token::Minus | Token::Colon
+            )
     };
     let parts = &tokens[..tokens.iter().take_while(is_part).count()];
     if parts.last()?.span.end != end {
         return None;
     }
-    let text: String = parts.iter().map(ToString::to_string).collect();
-    uuid::Uuid::try_parse(&text).ok()?;
+    let text = Some(parts.iter().map(ToString::to_string).collect::<String>())
+        .filter(|text| is_literal(text))?;
     rest.nth(parts.len() - 1);
-    Some(TokenWithSpan::new(Token::SingleQuotedString(text), Span::new(start, end)))
+    Some((text, Span::new(start, end)))
+}
+
+/// `1h30m`, or in capitals `P1DT2H` or `P0001-02-03T04:05:06`.
+#[inline]
+fn take_duration(rest: &mut Rest) -> Option<(String, Span)> {
+    let (first, second) = (rest.as_slice().first()?, rest.as_slice().get(1));
+    let last = match (&first.token, second) {
+        (Token::Number(..), Some(unit @ TokenWithSpan { token: Token::Word(_), .. })) => unit,
+        (Token::Word(word), _)
+            if word.value.starts_with('P') && !word.value.contains(char::is_lowercase) =>
+        {
+            first
+        }
+        _ => return None,
+    };
+    let is_duration = |text: &str| duration::parse_cql(text).is_some();
+    let chars = last.span.end.column.checked_sub(first.span.start.column)?;
+    take_literal(rest, chars, is_duration)
+        .or_else(|| take_literal(rest, ISO_DURATION_CHARS, is_duration))
 }
 
 struct Rewriter {
     tokens: Vec<TokenWithSpan>,
-    /// For each open bracket, where the function name is if it is a brace, and the chain before it.
-    open: Vec<(Option<usize>, Chain)>,
+    /// Each open bracket, and the chain before it.
+    open: Vec<(Bracket, Chain)>,
     chain: Chain,
+    /// How many `?` there have been.
+    markers: usize,
+}
+
+/// With the index of its first token.
+#[derive(Clone, Copy, PartialEq)]
+enum Bracket {
+    Round,
+    Square(usize),
+    /// A square one with `..` in it.
+    Slice,
+    Curly(usize),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -69,41 +128,132 @@ struct Chain {
 }
 
 impl Rewriter {
-    fn push(&mut self, TokenWithSpan { token, span }: TokenWithSpan) -> Result<()> {
+    fn emit(&mut self, tokens: impl IntoIterator<Item = Token>, span: Span) {
+        self.tokens.extend(tokens.into_iter().map(|token| TokenWithSpan::new(token, span)));
+    }
+
+    fn ends_with(&self, words: &[&str]) -> bool {
+        self.tokens.len() >= words.len()
+            && self
+                .tokens
+                .iter()
+                .rev()
+                .zip(words.iter().rev())
+                .all(|(last, word)| is_word(&last.token, word))
+    }
+
+    fn last(&self) -> Option<&Token> {
+        self.tokens.last().map(|last| &last.token)
+    }
+
+    /// A colon within braces makes them a map or, after the name of a field, a record.
+    fn note_colon(&mut self, name_at: usize) {
+        let is_field = |word: &sqlparser::tokenizer::Word| {
+            word.quote_style.is_some()
+                || !["true", "false", "null", "nan", "infinity"]
+                    .contains(&word.value.to_ascii_lowercase().as_str())
+        };
+        let function = match self.tokens.as_mut_slice() {
+            [.., before, last]
+                if let (Token::LParen | Token::Comma, Token::Word(word)) =
+                    (&before.token, &last.token)
+                    && is_field(word) =>
+            {
+                last.token = Token::SingleQuotedString(super::normalize(&word.to_ident(last.span)));
+                RECORD_LITERAL
+            }
+            _ => MAP_LITERAL,
+        };
+        self.tokens[name_at].token = Token::make_word(function, None);
+    }
+
+    /// The clauses that CQL puts where `sqlparser` has none. Returns whether the token is used up.
+    #[inline]
+    fn move_clause(&mut self, token: &Token, span: Span) -> bool {
+        if !matches!(self.last(), Some(Token::Word(word)) if matches!(word.keyword, Keyword::JSON | Keyword::LIMIT | Keyword::IN))
+        {
+            return false;
+        }
+        let (count, word) = (self.tokens.len(), |word| Token::make_word(word, None));
+        let starts_item = matches!(
+            token,
+            Token::Mul
+                | Token::Word(_)
+                | Token::Number(..)
+                | Token::SingleQuotedString(_)
+                | Token::LBrace
+        );
+        if self.ends_with(&["select", "json"])
+            && starts_item
+            && !is_word(token, "from")
+            && !is_word(token, "as")
+            && self.open.is_empty()
+        {
+            self.tokens.swap(count - 1, count - 2);
+        } else if self.ends_with(&["per", "partition", "limit"]) {
+            self.tokens.truncate(count - 3);
+            self.emit(
+                [word("offset"), word(PER_PARTITION), Token::LParen, token.clone(), Token::RParen],
+                span,
+            );
+            return true;
+        } else if self.ends_with(&["in"])
+            && !self.ends_with(&["not", "in"])
+            && matches!(token, Token::Placeholder(_))
+            && self.open.is_empty()
+        {
+            self.tokens.pop();
+            self.emit([Token::Eq, word("any"), Token::LParen, token.clone(), Token::RParen], span);
+            return true;
+        }
+        false
+    }
+
+    fn push(&mut self, TokenWithSpan { mut token, span }: TokenWithSpan) -> Result<()> {
+        if matches!(token, Token::Whitespace(_)) {
+            return Ok(());
+        } else if token == Token::Question
+            || matches!(&token, Token::Placeholder(name) if name == "?")
+        {
+            self.markers += 1;
+            token = Token::Placeholder(format!("${}", self.markers));
+        }
+        if self.move_clause(&token, span) {
+            return Ok(());
+        }
+        let (bracket, null) =
+            (self.open.last().map(|(bracket, _)| *bracket), || Token::make_word("null", None));
         let token = match token {
-            Token::Whitespace(_) => return Ok(()),
             Token::Number(digits, is_long) if digits.contains('_') => {
                 Token::Number(digits.replace('_', ""), is_long)
             }
-            Token::Word(word)
-                if word.keyword == Keyword::PARTITION
-                    && self
-                        .tokens
-                        .last()
-                        .is_some_and(|last| super::is_word(&last.token, "per")) =>
-            {
-                return Err(Error::unsupported(
-                    "PER PARTITION LIMIT",
-                    "Filter on row_number() OVER (PARTITION BY ...).",
-                )
-                .at(span.start));
-            }
-            // `{a, b}` and `{k: v}` become function calls.
+            // Braces become calls of functions.
             Token::LBrace => {
-                self.open(Some(self.tokens.len()), span)?;
-                self.tokens.push(TokenWithSpan::new(Token::make_word(SET_LITERAL, None), span));
+                self.open(Bracket::Curly(self.tokens.len()), span)?;
+                self.emit([Token::make_word(SET_LITERAL, None)], span);
                 Token::LParen
             }
-            Token::Colon if let Some((Some(name), _)) = self.open.last() => {
-                self.tokens[*name].token = Token::make_word(MAP_LITERAL, None);
+            Token::Colon if let Some(Bracket::Curly(name_at)) = bracket => {
+                self.note_colon(name_at);
                 Token::Comma
             }
-            Token::RBrace if matches!(self.open.last(), Some((Some(_), _))) => {
+            Token::RBrace if matches!(bracket, Some(Bracket::Curly(_))) => {
                 self.close();
                 Token::RParen
             }
-            Token::LParen | Token::LBracket => self.open(None, span).map(|()| token)?,
-            Token::RParen | Token::RBracket if matches!(self.open.last(), Some((Some(_), _))) => {
+            Token::Char(RANGE_MARK) if let Some(Bracket::Square(at)) = bracket => {
+                self.emit((self.tokens.len() == at + 1).then(null), span);
+                let call = [Token::make_word(SLICE, None), Token::LParen]
+                    .map(|token| TokenWithSpan::new(token, span));
+                self.tokens.splice(at + 1..at + 1, call);
+                self.open.last_mut().expect("it is in a bracket").0 = Bracket::Slice;
+                Token::Comma
+            }
+            Token::LParen => self.open(Bracket::Round, span).map(|()| token)?,
+            Token::LBracket => {
+                self.open(Bracket::Square(self.tokens.len()), span).map(|()| token)?
+            }
+            Token::RParen | Token::RBracket if matches!(bracket, Some(Bracket::Curly(_))) => {
                 return Err(Error::new(
                     code::SYNTAX,
                     format!("syntax error: expected }}, found {token}"),
@@ -111,8 +261,21 @@ impl Rewriter {
                 .at(span.start));
             }
             Token::RParen | Token::RBracket => {
+                if bracket == Some(Bracket::Slice) {
+                    self.emit(
+                        (self.last() == Some(&Token::Comma))
+                            .then(null)
+                            .into_iter()
+                            .chain([Token::RParen]),
+                        span,
+                    );
+                }
                 self.close();
                 token
+            }
+            Token::CustomBinaryOperator(operator) if operator == "-=" => {
+                self.emit([Token::Minus], span);
+                Token::Eq
             }
             // `c>-1` is a comparison with a negative number, not an operator of its own.
             Token::CustomBinaryOperator(operator)
@@ -124,7 +287,7 @@ impl Rewriter {
             Token::Word(word)
                 if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("filtering") =>
             {
-                let is_allow = |last: &mut TokenWithSpan| super::is_word(&last.token, "allow");
+                let is_allow = |last: &mut TokenWithSpan| is_word(&last.token, "allow");
                 if self.tokens.pop_if(is_allow).is_some() {
                     return Ok(());
                 }
@@ -137,7 +300,7 @@ impl Rewriter {
         Ok(())
     }
 
-    fn open(&mut self, brace_name: Option<usize>, span: Span) -> Result<()> {
+    fn open(&mut self, bracket: Bracket, span: Span) -> Result<()> {
         if self.open.len() == NESTING_MAX {
             return Err(Error::new(
                 code::TOO_COMPLEX,
@@ -145,7 +308,7 @@ impl Rewriter {
             )
             .at(span.start));
         }
-        self.open.push((brace_name, self.chain));
+        self.open.push((bracket, self.chain));
         (self.chain.lasting, self.chain.deepest) = (self.chain.operators, self.chain.operators);
         Ok(())
     }
@@ -166,8 +329,12 @@ impl Rewriter {
                     self.chain.lasting += 1;
                     self.chain.operators = self.chain.lasting;
                 }
+                // In a batch these begin a statement, with or without a semicolon.
+                Keyword::INSERT | Keyword::UPDATE | Keyword::DELETE if self.open.is_empty() => {
+                    self.chain = Chain::default()
+                }
                 WHEN => self.chain.operators = self.chain.lasting,
-                NoKeyword if !super::is_word(token, "contains") => {}
+                NoKeyword if !is_word(token, "contains") => {}
                 _ => self.chain.operators += 1,
             },
             Token::Number(..)

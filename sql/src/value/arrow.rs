@@ -1,22 +1,22 @@
 //! Values and types to and from Arrow.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_empty_array, new_null_array,
-};
-use arrow::buffer::OffsetBuffer;
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
-    self as types, DataType, DecimalType, Field, IntervalMonthDayNano, IntervalUnit, i256,
+    self as types, DataType, DecimalType, Field, FieldRef, IntervalMonthDayNano, IntervalUnit, i256,
 };
-use barrow_engine::{ColumnType, ScalarType};
+use barrow_engine::{
+    ArrayBuilder, ColumnType, Datum, INET_ARROW_BYTES, SET_ITEM_NAME, ScalarType, TableName,
+    UserType,
+};
 use datafusion::common::ScalarValue;
 use rust_decimal::Decimal;
 use uuid::Uuid;
 
-use super::Value;
-use super::coerce::MICROS_PER_DAY;
+use super::{MICROS_PER_DAY, Value};
 use crate::error::Result;
 
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
@@ -32,6 +32,8 @@ fn scalar_type_of(data_type: &DataType) -> Option<ScalarType> {
         DataType::Float64 => ScalarType::Double,
         DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => ScalarType::Text,
         DataType::FixedSizeBinary(16) => ScalarType::Uuid,
+        DataType::FixedSizeBinary(INET_ARROW_BYTES) => ScalarType::Inet,
+        DataType::Duration(_) | DataType::Interval(_) => ScalarType::Duration,
         DataType::Binary
         | DataType::LargeBinary
         | DataType::BinaryView
@@ -53,21 +55,38 @@ fn scalar_type_of(data_type: &DataType) -> Option<ScalarType> {
 
 /// The column type that holds such values, if there is one.
 pub fn column_type_of(data_type: &DataType) -> Option<ColumnType> {
-    match data_type {
+    let part = |field: &FieldRef| match field.data_type() {
+        DataType::Null => Some(ScalarType::Text.into()),
+        known => column_type_of(known),
+    };
+    Some(match data_type {
+        DataType::List(element) if element.name() == SET_ITEM_NAME => {
+            ColumnType::Set(part(element)?.into())
+        }
         DataType::List(element)
         | DataType::LargeList(element)
-        | DataType::FixedSizeList(element, _) => {
-            scalar_type_of(element.data_type()).map(ColumnType::List)
-        }
+        | DataType::FixedSizeList(element, _) => ColumnType::list_of(part(element)?),
         DataType::Map(entries, _) => {
             let DataType::Struct(fields) = entries.data_type() else { return None };
-            Some(ColumnType::Map(
-                scalar_type_of(fields[0].data_type())?,
-                scalar_type_of(fields[1].data_type())?,
-            ))
+            ColumnType::Map(part(&fields[0])?.into(), part(&fields[1])?.into())
         }
-        scalar => scalar_type_of(scalar).map(ColumnType::Scalar),
-    }
+        DataType::Struct(fields) if fields.first()?.name() == "1" => {
+            ColumnType::Tuple(fields.iter().map(part).collect::<Option<_>>()?)
+        }
+        DataType::Struct(fields) => record_type(
+            fields
+                .iter()
+                .map(|field| Some((field.name().clone(), part(field)?)))
+                .collect::<Option<_>>()?,
+        ),
+        scalar => scalar_type_of(scalar)?.into(),
+    })
+}
+
+/// A user type without a name.
+pub(crate) fn record_type(fields: Vec<(String, ColumnType)>) -> ColumnType {
+    let name = TableName { keyspace: String::new(), table: "record".into() };
+    ColumnType::User(Arc::new(UserType { name, fields }))
 }
 
 /// Results use one Arrow type for each SQL type, whatever a function happened to return.
@@ -75,10 +94,15 @@ pub(crate) fn canonical_type(data_type: &DataType) -> DataType {
     match data_type {
         DataType::Null => DataType::Utf8View,
         DataType::Decimal256(..) => data_type.clone(),
-        DataType::Duration(_) | DataType::Interval(_) => INTERVAL,
+
         DataType::List(element)
         | DataType::LargeList(element)
-        | DataType::FixedSizeList(element, _) => DataType::List(Arc::new(Field::new_list_field(
+        | DataType::FixedSizeList(element, _) => DataType::List(Arc::new(Field::new(
+            if element.name() == SET_ITEM_NAME {
+                SET_ITEM_NAME
+            } else {
+                Field::LIST_FIELD_DEFAULT_NAME
+            },
             canonical_type(element.data_type()),
             true,
         ))),
@@ -147,11 +171,13 @@ impl Value {
             DataType::Time64(types::TimeUnit::Nanosecond) => {
                 Self::Time(primitive!(Time64NanosecondType))
             }
-            &INTERVAL => {
-                let IntervalMonthDayNano { months, days, nanoseconds } =
-                    primitive!(IntervalMonthDayNanoType);
-                Self::Interval { months, days, nanos: nanoseconds }
+            DataType::FixedSizeBinary(INET_ARROW_BYTES) => {
+                let padded = array.as_fixed_size_binary().value(row);
+                let address = padded.get(..padded[16].into()).unwrap_or(padded);
+                Self::from_datum(Datum::Bytes(address), &ScalarType::Inet.into())
+                    .unwrap_or_else(|_| padded.into())
             }
+            &INTERVAL => primitive!(IntervalMonthDayNanoType).into(),
             &DataType::Decimal128(precision, scale @ 0..) => {
                 let mantissa = primitive!(Decimal128Type);
                 let held = Decimal::try_from_i128_with_scale(mantissa, scale as u32).ok();
@@ -170,9 +196,12 @@ impl Value {
             DataType::Struct(fields) => {
                 let values =
                     array.as_struct().columns().iter().map(|column| Self::from_array(column, row));
-                Self::Map(
-                    fields.iter().map(|field| field.name().as_str().into()).zip(values).collect(),
-                )
+                match fields.first().is_some_and(|field| field.name() == "1") {
+                    true => Self::Tuple(values.collect()),
+                    false => Self::Record(
+                        fields.iter().map(|field| field.name().clone()).zip(values).collect(),
+                    ),
+                }
             }
             other => {
                 let target = Some(canonical_type(other)).filter(|canonical| canonical != other);
@@ -192,9 +221,6 @@ impl Value {
 
     /// The type that a value has when nothing else gives it one.
     pub(crate) fn natural_type(&self) -> ColumnType {
-        let of = |value: Option<&Self>| {
-            value.and_then(|value| value.natural_type().scalar()).unwrap_or(ScalarType::Text)
-        };
         ColumnType::Scalar(match self {
             Self::Boolean(_) => ScalarType::Boolean,
             Self::Int(_) => ScalarType::BigInt,
@@ -205,89 +231,56 @@ impl Value {
             Self::Timestamp(_) => ScalarType::Timestamp,
             Self::Date(_) => ScalarType::Date,
             Self::Time(_) => ScalarType::Time,
+            Self::Interval { .. } => ScalarType::Duration,
             Self::Uuid(_) => ScalarType::Uuid,
-            Self::List(values) => {
-                return ColumnType::List(of(values.iter().find(|value| !value.is_null())));
+            Self::Inet(_) => ScalarType::Inet,
+            Self::Null | Self::Unset | Self::Text(_) => ScalarType::Text,
+            Self::List(values) => return ColumnType::list_of(Self::common_type(values)),
+            Self::Tuple(values) => {
+                return ColumnType::Tuple(values.iter().map(Self::natural_type).collect());
             }
-            Self::Map(entries) => {
-                return ColumnType::Map(
-                    of(entries.first().map(|e| &e.0)),
-                    of(entries.first().map(|e| &e.1)),
+            Self::Record(fields) => {
+                return record_type(
+                    fields
+                        .iter()
+                        .map(|(name, value)| (name.clone(), value.natural_type()))
+                        .collect(),
                 );
             }
-            Self::Null | Self::Unset | Self::Text(_) | Self::Interval { .. } => ScalarType::Text,
+            Self::Map(entries) => {
+                let (keys, values) =
+                    (entries.iter().map(|entry| &entry.0), entries.iter().map(|entry| &entry.1));
+                return ColumnType::Map(
+                    Self::common_type(keys).into(),
+                    Self::common_type(values).into(),
+                );
+            }
         })
     }
 
-    pub(crate) fn to_scalar(&self, target: ColumnType) -> Result<ScalarValue> {
-        let array_of = |values: &mut dyn Iterator<Item = &Self>,
-                        scalar_type: ScalarType|
-         -> Result<ArrayRef> {
-            let scalars = values
-                .map(|value| value.to_scalar(ColumnType::Scalar(scalar_type)))
-                .collect::<Result<Vec<_>>>()?;
-            Ok(if scalars.is_empty() {
-                new_empty_array(&scalar_type.arrow())
-            } else {
-                ScalarValue::iter_to_array(scalars)?
-            })
+    /// That of the first value that is not null.
+    pub(crate) fn common_type<'a>(values: impl IntoIterator<Item = &'a Self>) -> ColumnType {
+        values.into_iter().find(|value| !value.is_null()).unwrap_or(&Self::Null).natural_type()
+    }
+
+    /// Appends the value as `target` holds it in an expression, where a list may have nulls.
+    pub(crate) fn append_to(&self, builder: &mut ArrayBuilder, target: &ColumnType) -> Result<()> {
+        let value = match target.scalar() {
+            Some(_) => self.coerce(target)?,
+            None => Cow::Owned(self.convert_nested(target, true)?),
         };
-        let data_type = target.arrow();
-        // An expression, unlike a column, may have nulls in a list.
-        if let (Self::List(values), DataType::List(field)) = (self, &data_type) {
-            let (offsets, values) = (
-                OffsetBuffer::from_lengths([values.len()]),
-                array_of(&mut values.iter(), target.cell_type())?,
-            );
-            return Ok(ScalarValue::List(Arc::new(ListArray::new(
-                field.clone(),
-                offsets,
-                values,
-                None,
-            ))));
-        }
-        if let Self::Interval { months, days, nanos } = *self {
-            return Ok(ScalarValue::new_interval_mdn(months, days, nanos));
-        }
-        let exact = match (self.coerce(target)?.into_owned(), target, &data_type) {
-            (Self::Null | Self::Unset, ..) => {
-                return Ok(ScalarValue::try_from_array(&new_null_array(&data_type, 1), 0)?);
-            }
-            (list @ Self::List(_), ..) => return list.to_scalar(target),
-            (
-                Self::Map(entries),
-                ColumnType::Map(key_type, value_type),
-                DataType::Map(field, _),
-            ) => {
-                let DataType::Struct(fields) = field.data_type() else {
-                    unreachable!("map entries are structs")
-                };
-                let keys = array_of(&mut entries.iter().map(|(key, _)| key), key_type)?;
-                let values = array_of(&mut entries.iter().map(|(_, value)| value), value_type)?;
-                let (offsets, entries) = (
-                    OffsetBuffer::from_lengths([entries.len()]),
-                    StructArray::new(fields.clone(), vec![keys, values], None),
-                );
-                ScalarValue::Map(Arc::new(MapArray::new(
-                    field.clone(),
-                    offsets,
-                    entries,
-                    None,
-                    false,
-                )))
-            }
-            (Self::Boolean(value), ..) => value.into(),
-            (Self::Int(word) | Self::Timestamp(word) | Self::Time(word), ..) => word.into(),
-            (Self::Date(days), ..) => days.into(),
-            (Self::Real(value), ..) => value.into(),
-            (Self::Double(value), ..) => value.into(),
-            (Self::Decimal(value), ..) => {
-                ScalarValue::Decimal128(Some(value.mantissa()), 29, value.scale() as i8)
-            }
-            (Self::Blob(bytes), ..) => ScalarValue::BinaryView(Some(bytes)),
-            (Self::Uuid(uuid), ..) => ScalarValue::FixedSizeBinary(16, Some(uuid.into())),
-            (other, ..) => ScalarValue::Utf8View(Some(other.to_string())),
-        };
-        Ok(exact.cast_to(&data_type)?)
+        Ok(value.with_datum(target, |datum| {
+            builder.push(Some(datum).filter(|datum| *datum != Datum::Empty))
+        })?)
+    }
+
+    pub(crate) fn to_array(&self, target: &ColumnType) -> Result<ArrayRef> {
+        let mut builder = ArrayBuilder::new(target);
+        self.append_to(&mut builder, target)?;
+        Ok(builder.finish()?)
+    }
+
+    pub(crate) fn to_scalar(&self, target: &ColumnType) -> Result<ScalarValue> {
+        Ok(ScalarValue::try_from_array(&self.to_array(target)?, 0)?)
     }
 }

@@ -6,11 +6,10 @@ use barrow_engine::{ColumnType, ScalarType};
 use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 
-use super::{Value, parse};
+use super::{MICROS_PER_DAY, Value, parse, timeuuid};
 use crate::error::{Error, Result, code};
 use crate::restriction::Comparison;
 
-pub(super) const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// The years 1 to 9999, as days since 1970.
 const DAYS: std::ops::RangeInclusive<i64> = -719_162..=2_932_896;
 
@@ -19,7 +18,7 @@ pub(super) fn integer_limits(scalar_type: ScalarType) -> Option<(i64, i64)> {
         ScalarType::TinyInt => (i8::MIN.into(), i8::MAX.into()),
         ScalarType::SmallInt => (i16::MIN.into(), i16::MAX.into()),
         ScalarType::Int => (i32::MIN.into(), i32::MAX.into()),
-        ScalarType::BigInt => (i64::MIN, i64::MAX),
+        ScalarType::BigInt | ScalarType::Counter => (i64::MIN, i64::MAX),
         _ => return None,
     })
 }
@@ -31,13 +30,12 @@ pub(super) fn out_of_range(value: impl std::fmt::Display, scalar_type: ScalarTyp
 impl Value {
     /// The value as `target` holds it. Text is parsed; digits are never dropped, except by floats.
     #[inline]
-    pub(crate) fn coerce(&self, target: ColumnType) -> Result<Cow<'_, Self>> {
-        if let ColumnType::Scalar(scalar_type) = target
-            && self.fits(scalar_type)
-        {
-            return Ok(Cow::Borrowed(self));
+    pub(crate) fn coerce(&self, target: &ColumnType) -> Result<Cow<'_, Self>> {
+        match *target {
+            ColumnType::Scalar(scalar_type) if self.fits(scalar_type) => Ok(Cow::Borrowed(self)),
+            ColumnType::Scalar(scalar_type) => self.convert_scalar(scalar_type).map(Cow::Owned),
+            _ => self.convert_nested(target, false).map(Cow::Owned),
         }
-        self.convert(target).map(Cow::Owned)
     }
 
     #[inline]
@@ -51,7 +49,11 @@ impl Value {
             }
             (Self::Date(days), ScalarType::Date) => DAYS.contains(&(*days).into()),
             (Self::Time(nanos), ScalarType::Time) => (0..MICROS_PER_DAY * 1000).contains(nanos),
+            (Self::Text(text), ScalarType::Ascii) => text.is_ascii(),
+            (Self::Uuid(uuid), ScalarType::TimeUuid) => uuid.get_version_num() == 1,
             (Self::Null | Self::Unset, _)
+            | (Self::Inet(_), ScalarType::Inet)
+            | (Self::Interval { .. }, ScalarType::Duration)
             | (Self::Boolean(_), ScalarType::Boolean)
             | (Self::Real(_), ScalarType::Real)
             | (Self::Double(_), ScalarType::Double)
@@ -63,40 +65,30 @@ impl Value {
         }
     }
 
-    fn convert(&self, target: ColumnType) -> Result<Self> {
-        let element = |value: &Self, scalar_type| match value {
-            Self::Null | Self::Unset => {
-                Err(Error::new(code::NULL_NOT_ALLOWED, "a collection cannot hold NULL"))
-            }
-            _ => value.coerce(ColumnType::Scalar(scalar_type)).map(Cow::into_owned),
-        };
-        match (self, target) {
-            (Self::Null | Self::Unset, _) => Ok(self.clone()),
-            (_, ColumnType::Scalar(scalar_type)) => self.convert_scalar(scalar_type),
-            (Self::Text(text), _) => parse::parse_collection(text, target)?.convert(target),
-            (Self::List(values), ColumnType::List(of) | ColumnType::Set(of)) => {
-                values.iter().map(|value| element(value, of)).collect::<Result<_>>().map(Self::List)
-            }
-            // `{}` is the empty set and the empty map.
-            (Self::List(values), ColumnType::Map(..)) if values.is_empty() => {
-                Ok(Self::Map(Vec::new()))
-            }
-            (Self::Map(entries), ColumnType::Map(key_type, value_type)) => {
-                let entry = |(key, value): &(Self, Self)| {
-                    Ok((element(key, key_type)?, element(value, value_type)?))
-                };
-                entries.iter().map(entry).collect::<Result<_>>().map(Self::Map)
-            }
-            _ => Err(self.mismatch(target)),
-        }
-    }
-
     pub(super) fn convert_scalar(&self, target: ScalarType) -> Result<Self> {
         let converted = match (self, target) {
+            // CQL also takes their integer forms in quotes. Eight digits are a date, as in PostgreSQL.
+            (Self::Text(text), ScalarType::Timestamp | ScalarType::Date | ScalarType::Time)
+                if let Ok(number) = text.parse()
+                    && (text.len() != 8 || target == ScalarType::Time) =>
+            {
+                return Self::Int(number).convert_scalar(target);
+            }
             (Self::Text(text), _) => return parse::parse_scalar(text, target),
             (Self::Int(millis), ScalarType::Timestamp) => {
                 millis.checked_mul(1000).map(Self::Timestamp)
             }
+            (Self::Int(days), ScalarType::Date) => {
+                i32::try_from(days.saturating_add(i32::MIN.into())).ok().map(Self::Date)
+            }
+            // So `now()` gives a timeuuid wherever one is wanted.
+            (Self::Timestamp(micros), ScalarType::TimeUuid) => {
+                timeuuid::unique_at(*micros).map(Self::Uuid)
+            }
+            (Self::Decimal(decimal), ScalarType::Varint) if decimal.is_integer() => {
+                return Ok(Self::Decimal(decimal.trunc()));
+            }
+            (Self::Decimal(_), ScalarType::Varint) => return Err(self.mismatch(&target.into())),
             (Self::Int(nanos), ScalarType::Time) => Some(Self::Time(*nanos)),
             (Self::Date(days), ScalarType::Timestamp) => {
                 i64::from(*days).checked_mul(MICROS_PER_DAY).map(Self::Timestamp)
@@ -123,23 +115,24 @@ impl Value {
                 ScalarType::Real
                 | ScalarType::Double
                 | ScalarType::Decimal
-                | ScalarType::Numeric { .. },
+                | ScalarType::Numeric { .. }
+                | ScalarType::Varint,
             ) if self.is_number() => {
                 return parse::parse_scalar(&self.to_string(), target);
             }
             _ if self.is_number() && integer_limits(target).is_some() => match self.floor() {
                 (floor, true) => i64::try_from(floor).ok().map(Self::Int),
                 (floor, false) if i64::try_from(floor).is_ok() => {
-                    return Err(self.mismatch(ColumnType::Scalar(target)));
+                    return Err(self.mismatch(&target.into()));
                 }
                 _ => None,
             },
-            _ => return Err(self.mismatch(ColumnType::Scalar(target))),
+            _ => return Err(self.mismatch(&target.into())),
         };
         converted.filter(|value| value.fits(target)).ok_or_else(|| out_of_range(self, target))
     }
 
-    fn mismatch(&self, target: ColumnType) -> Error {
+    pub(super) fn mismatch(&self, target: &ColumnType) -> Error {
         let quote = if matches!(self, Self::Text(_)) { "'" } else { "" };
         Error::new(
             code::TYPE_MISMATCH,
@@ -177,9 +170,12 @@ impl Value {
     #[inline]
     pub(crate) fn compared_with(
         &self,
-        column: ScalarType,
+        column_type: &ColumnType,
         comparison: Comparison,
     ) -> Result<(Comparison, Cow<'_, Self>)> {
+        let Some(column) = column_type.scalar().map(ScalarType::representation) else {
+            return Ok((comparison, Cow::Owned(self.convert_nested(column_type, true)?)));
+        };
         use Comparison::{Equal, Greater, GreaterOrEqual, Less, LessOrEqual};
         if self.fits(column) {
             return Ok((comparison, Cow::Borrowed(self)));
@@ -192,9 +188,9 @@ impl Value {
                 (micros.div_euclid(MICROS_PER_DAY).into(), micros % MICROS_PER_DAY == 0),
             ),
             (_, ScalarType::Numeric { .. }, _) => {
-                return Ok((comparison, self.coerce(ColumnType::Scalar(ScalarType::Decimal))?));
+                return Ok((comparison, self.coerce(&ScalarType::Decimal.into())?));
             }
-            _ => return Ok((comparison, self.coerce(ColumnType::Scalar(column))?)),
+            _ => return Ok((comparison, self.coerce(&column.into())?)),
         };
         let (never, always) = ((Greater, max), (LessOrEqual, max));
         let (comparison, value) = match (

@@ -8,8 +8,7 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Float64Type, Int32Type, Int64Type};
 use chrono::{DateTime, Datelike};
 
-use super::Value;
-use super::coerce::MICROS_PER_DAY;
+use super::{MICROS_PER_DAY, Value};
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
@@ -26,6 +25,8 @@ enum Common<'a> {
     BigInt(&'a [i64]),
     Double(&'a [f64]),
     Text(&'a StringViewArray),
+    /// A list of nested values is JSON even when it has none.
+    Json,
     Other,
 }
 
@@ -36,6 +37,7 @@ impl<'a> TextColumn<'a> {
             DataType::Int64 => Common::BigInt(array.as_primitive::<Int64Type>().values()),
             DataType::Float64 => Common::Double(array.as_primitive::<Float64Type>().values()),
             DataType::Utf8View => Common::Text(array.as_string_view()),
+            DataType::List(element) if element.data_type().is_nested() => Common::Json,
             _ => Common::Other,
         };
         Self { array, nulls: array.nulls(), common }
@@ -58,13 +60,16 @@ impl<'a> TextColumn<'a> {
             }
             Common::Double(values) => write_float(values[row], 1e15, out),
             Common::Text(values) => out.extend_from_slice(values.value(row).as_bytes()),
+            Common::Json => Value::from_array(self.array, row).write_json(out),
             Common::Other => Value::from_array(self.array, row).write_text(out),
         }
     }
 
     /// The text of a value, unless it is null.
     pub fn get(&self, row: usize) -> Option<String> {
-        (!self.is_null(row)).then(|| Value::from_array(self.array, row).to_string())
+        let mut text = Vec::new();
+        (!self.is_null(row)).then(|| self.write(row, &mut text))?;
+        String::from_utf8(text).ok()
     }
 }
 
@@ -129,7 +134,7 @@ fn write_time(nanos: u64, out: &mut Vec<u8>) {
 }
 
 /// `then` writes what belongs between the date and its era.
-fn write_date(days: i64, out: &mut Vec<u8>, then: impl FnOnce(&mut Vec<u8>)) {
+pub(super) fn write_date(days: i64, out: &mut Vec<u8>, then: impl FnOnce(&mut Vec<u8>)) {
     let Some(date) = DateTime::from_timestamp(days * 86_400, 0).map(|instant| instant.date_naive())
     else {
         return out.extend_from_slice(if days < 0 { b"-infinity" } else { b"infinity" });
@@ -147,25 +152,27 @@ fn write_date(days: i64, out: &mut Vec<u8>, then: impl FnOnce(&mut Vec<u8>)) {
 }
 
 fn write_interval(months: i32, days: i32, nanos: i64, out: &mut Vec<u8>) {
-    let start = out.len();
+    let (start, mut follows_negative) = (out.len(), false);
     for (count, unit) in [(months / 12, "year"), (months % 12, "mon"), (days, "day")] {
         if count != 0 {
+            let sign = if follows_negative && count > 0 { "+" } else { "" };
             write_display(
-                format_args!("{count} {unit}{} ", if count == 1 { "" } else { "s" }),
+                format_args!("{sign}{count} {unit}{} ", if count == 1 { "" } else { "s" }),
                 out,
             );
+            follows_negative = count < 0;
         }
     }
     if nanos == 0 && out.len() > start {
         out.pop();
     } else {
-        out.extend((nanos < 0).then_some(b'-'));
+        out.extend((nanos < 0).then_some(b'-').or(follows_negative.then_some(b'+')));
         write_time(nanos.unsigned_abs(), out);
     }
 }
 
 impl Value {
-    fn write_text(&self, out: &mut Vec<u8>) {
+    pub(super) fn write_text(&self, out: &mut Vec<u8>) {
         match self {
             Self::Null => out.extend_from_slice(b"NULL"),
             Self::Unset => out.extend_from_slice(b"UNSET"),
@@ -189,9 +196,7 @@ impl Value {
             Self::Uuid(uuid) => {
                 out.extend_from_slice(uuid.hyphenated().encode_lower(&mut [0; 36]).as_bytes())
             }
-            Self::List(values)
-                if !values.iter().any(|value| matches!(value, Self::List(_) | Self::Map(_))) =>
-            {
+            Self::List(values) if !values.iter().any(Self::is_nested) => {
                 out.push(b'{');
                 for (index, value) in values.iter().enumerate() {
                     out.extend((index > 0).then_some(b','));
@@ -199,7 +204,8 @@ impl Value {
                 }
                 out.push(b'}');
             }
-            Self::List(_) | Self::Map(_) => self.write_json(out),
+            Self::Inet(address) => write_display(address, out),
+            Self::List(_) | Self::Map(_) | Self::Tuple(_) | Self::Record(_) => self.write_json(out),
         }
     }
 
@@ -220,38 +226,6 @@ impl Value {
                 out.push(byte);
             }
             out.push(b'"');
-        }
-    }
-
-    pub fn write_json(&self, out: &mut Vec<u8>) {
-        let write_string = |value: &Self, out: &mut Vec<u8>| {
-            write_display(serde_json::Value::String(value.to_string()), out)
-        };
-        match self {
-            Self::Null | Self::Unset => out.extend_from_slice(b"null"),
-            Self::Boolean(value) => write_display(value, out),
-            Self::Int(_) | Self::Decimal(_) => self.write_text(out),
-            Self::Real(value) if value.is_finite() => self.write_text(out),
-            Self::Double(value) if value.is_finite() => self.write_text(out),
-            Self::List(values) => {
-                out.push(b'[');
-                for (index, value) in values.iter().enumerate() {
-                    out.extend_from_slice(if index > 0 { b", " } else { b"" });
-                    value.write_json(out);
-                }
-                out.push(b']');
-            }
-            Self::Map(entries) => {
-                out.push(b'{');
-                for (index, (key, value)) in entries.iter().enumerate() {
-                    out.extend_from_slice(if index > 0 { b", " } else { b"" });
-                    write_string(key, out);
-                    out.extend_from_slice(b": ");
-                    value.write_json(out);
-                }
-                out.push(b'}');
-            }
-            _ => write_string(self, out),
         }
     }
 }

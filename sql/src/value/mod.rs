@@ -1,20 +1,31 @@
 //! Single values: parameters, literals, and cells taken out of results.
 
 mod arrow;
+mod blob;
 mod coerce;
+pub(crate) mod duration;
 mod format;
+pub(crate) mod json;
+mod nested;
 mod parse;
+mod stored;
+pub(crate) mod timeuuid;
 
-use barrow_engine::{ColumnType, Datum, Key, KeyPart};
+use std::net::IpAddr;
+
+use ::arrow::datatypes::IntervalMonthDayNano;
+use barrow_engine::ColumnType;
 use rust_decimal::Decimal;
 use uuid::Uuid;
 
 pub use self::arrow::column_type_of;
-pub(crate) use self::arrow::{canonical_type, cast_to_canonical};
+pub(crate) use self::arrow::{canonical_type, cast_to_canonical, record_type};
 pub use self::format::TextColumn;
+pub(crate) use self::nested::{field_position, json_name};
 pub(crate) use self::parse::{parse_boolean, parse_scalar};
-
 use crate::error::Result;
+
+pub(crate) const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
@@ -41,9 +52,13 @@ pub enum Value {
         nanos: i64,
     },
     Uuid(Uuid),
+    Inet(IpAddr),
     /// A list or a set.
     List(Vec<Value>),
     Map(Vec<(Value, Value)>),
+    Tuple(Vec<Value>),
+    /// Of a user type.
+    Record(Vec<(String, Value)>),
 }
 
 macro_rules! value_from {
@@ -58,7 +73,13 @@ macro_rules! value_from {
 
 value_from! {
     bool => Boolean, i8 => Int, i16 => Int, i32 => Int, i64 => Int, f32 => Real, f64 => Double,
-    Decimal => Decimal, String => Text, &str => Text, &[u8] => Blob, Uuid => Uuid,
+    Decimal => Decimal, String => Text, &str => Text, &[u8] => Blob, Uuid => Uuid, IpAddr => Inet,
+}
+
+impl From<IntervalMonthDayNano> for Value {
+    fn from(IntervalMonthDayNano { months, days, nanoseconds }: IntervalMonthDayNano) -> Self {
+        Self::Interval { months, days, nanos: nanoseconds }
+    }
 }
 
 impl<T: Into<Value>> From<Option<T>> for Value {
@@ -70,54 +91,31 @@ impl<T: Into<Value>> From<Option<T>> for Value {
 impl Value {
     /// Reads a value of a type from its text, as `COPY` and text parameters give it.
     #[inline]
-    pub fn parse(text: &str, column_type: ColumnType) -> Result<Self> {
+    pub fn parse(text: &str, column_type: &ColumnType) -> Result<Self> {
         match column_type {
-            ColumnType::Scalar(scalar_type) => parse_scalar(text, scalar_type),
+            ColumnType::Scalar(scalar_type) => parse_scalar(text, *scalar_type),
             collection => Ok(Self::from(text).coerce(collection)?.into_owned()),
         }
     }
 
     /// The elements of a collection's text, each still as text or NULL.
-    pub(crate) fn parse_elements(text: &str, column_type: ColumnType) -> Result<Self> {
-        parse::parse_collection(text, column_type)
+    pub(crate) fn parse_elements(text: &str, column_type: &ColumnType) -> Result<Self> {
+        parse::parse_nested(text, column_type)
+    }
+
+    pub(crate) fn negated(&self) -> Option<Self> {
+        Some(match *self {
+            Self::Int(value) => Self::Int(value.checked_neg()?),
+            Self::Double(value) => Self::Double(-value),
+            Self::Decimal(value) => Self::Decimal(-value),
+            Self::Interval { months, days, nanos } => {
+                IntervalMonthDayNano::new(months, days, nanos).checked_neg()?.into()
+            }
+            _ => return None,
+        })
     }
 
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
-    }
-
-    /// Calls `take` with the stored form of a scalar that already has its column's type.
-    #[inline(always)]
-    pub(crate) fn with_datum<T>(&self, take: impl FnOnce(Datum) -> T) -> T {
-        let mut decimal_bytes = Vec::new();
-        take(match self {
-            Self::Boolean(value) => Datum::Word((*value).into()),
-            Self::Int(word) | Self::Timestamp(word) | Self::Time(word) => Datum::Word(*word),
-            Self::Date(days) => Datum::Word((*days).into()),
-            Self::Real(value) => Datum::Word(value.to_bits().cast_signed().into()),
-            Self::Double(value) => Datum::Word(value.to_bits().cast_signed()),
-            Self::Text(text) => Datum::Bytes(text.as_bytes()),
-            Self::Blob(bytes) => Datum::Bytes(bytes),
-            Self::Uuid(uuid) => Datum::Bytes(uuid.as_bytes()),
-            Self::Decimal(decimal) => {
-                barrow_engine::encode_decimal(*decimal, &mut decimal_bytes);
-                Datum::Bytes(&decimal_bytes)
-            }
-            Self::Null | Self::Unset | Self::Interval { .. } | Self::List(_) | Self::Map(_) => {
-                Datum::Empty
-            }
-        })
-    }
-
-    /// Appends a scalar that already has the part's type to a key.
-    #[inline]
-    pub(crate) fn encode_key(&self, part: &KeyPart, key: &mut Key) {
-        // SQL takes the two zeros for one value, so they must be one key.
-        let value = match self {
-            Self::Double(zero) if *zero == 0.0 => &Self::Double(0.0),
-            Self::Real(zero) if *zero == 0.0 => &Self::Real(0.0),
-            value => value,
-        };
-        value.with_datum(|datum| part.encode(datum, key));
     }
 }

@@ -1,13 +1,15 @@
 //! Values from text, as literals, parameters and files give them.
 
+use std::net::IpAddr;
+
 use arrow::compute::kernels::cast_utils::{string_to_datetime, string_to_time_nanoseconds};
 use barrow_engine::{ColumnType, ScalarType};
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Utc};
 use rust_decimal::Decimal;
 use uuid::Uuid;
 
-use super::Value;
-use super::coerce::{MICROS_PER_DAY, integer_limits, out_of_range};
+use super::coerce::{integer_limits, out_of_range};
+use super::{MICROS_PER_DAY, Value, duration, json};
 use crate::error::{Error, Result, code};
 
 /// Only spellings that cannot be misread: `01/02/2024` is not among them.
@@ -33,8 +35,25 @@ pub(crate) fn parse_scalar(text: &str, target: ScalarType) -> Result<Value> {
     let is_beyond = |value: f64| (value.is_infinite() || value == 0.0) && has_digits();
     let parsed = match target {
         ScalarType::Text => Some(Value::Text(text.into())),
+        ScalarType::Ascii => text.is_ascii().then(|| text.into()),
+        ScalarType::Inet => trimmed
+            .trim_end_matches(if trimmed.contains(':') { "/128" } else { "/32" })
+            .parse()
+            .ok()
+            .map(|address| IpAddr::to_canonical(&address).into()),
+        // Cassandra writes a zero duration so.
+        ScalarType::Duration if text.is_empty() => duration::parse("0s").map(Value::from),
+        ScalarType::Duration => duration::parse(trimmed).map(Value::from),
+        ScalarType::TimeUuid => Uuid::try_parse(trimmed)
+            .ok()
+            .filter(|uuid| uuid.get_version_num() == 1)
+            .map(Value::Uuid),
         ScalarType::Boolean => parse_boolean(trimmed).map(Value::Boolean),
-        ScalarType::TinyInt | ScalarType::SmallInt | ScalarType::Int | ScalarType::BigInt => {
+        ScalarType::TinyInt
+        | ScalarType::SmallInt
+        | ScalarType::Int
+        | ScalarType::BigInt
+        | ScalarType::Counter => {
             return parse_integer(trimmed, target);
         }
         ScalarType::Real => match trimmed.parse::<f32>() {
@@ -48,7 +67,7 @@ pub(crate) fn parse_scalar(text: &str, target: ScalarType) -> Result<Value> {
             parsed => parsed.ok().map(Value::Double),
         },
         ScalarType::Decimal => return parse_decimal(trimmed).map(Value::Decimal),
-        ScalarType::Numeric { .. } => {
+        ScalarType::Numeric { .. } | ScalarType::Varint => {
             return Value::Decimal(parse_decimal(trimmed)?).convert_scalar(target);
         }
         ScalarType::Blob => match text.strip_prefix("\\x").or(text.strip_prefix("0x")) {
@@ -107,7 +126,17 @@ fn parse_decimal(text: &str) -> Result<Decimal> {
 
 fn parse_temporal(text: &str, target: ScalarType) -> Result<Value> {
     let parsed = match target {
-        ScalarType::Time => string_to_time_nanoseconds(text).ok().map(Value::Time),
+        ScalarType::Time => {
+            let loose = || {
+                (NaiveTime::parse_from_str(text, "%H:%M:%S%.f").ok()? - NaiveTime::MIN)
+                    .num_nanoseconds()
+            };
+            Some(text)
+                .filter(|text| text.contains(':'))
+                .and_then(|text| string_to_time_nanoseconds(text).ok())
+                .or_else(loose)
+                .map(Value::Time)
+        }
         ScalarType::Timestamp => parse_instant(text).map(Value::Timestamp),
         // JDBC sends a date with a zone after it; as in PostgreSQL, the day as written counts.
         _ => parse_date(text)
@@ -149,35 +178,31 @@ fn parse_instant(text: &str) -> Option<i64> {
     let time =
         TIME_FORMATS.iter().find_map(|format| NaiveTime::parse_and_remainder(rest, format).ok());
     let (time, zone) = time.unwrap_or((NaiveTime::MIN, rest));
-    let offset_micros = match zone.trim_start() {
-        "" | "UTC" | "GMT" => 0,
-        zone => DateTime::parse_from_str(&format!("1970-01-01 00:00 {zone}"), "%F %R %#z")
+    let (local, zone) = (NaiveDateTime::new(date, time), zone.trim_start());
+    let offset_micros = match zone.trim_start_matches("GMT").trim_start_matches("UTC") {
+        "" | "Z" => 0,
+        _ if let Ok(named) = zone.parse::<chrono_tz::Tz>() => {
+            return Some(local.and_local_timezone(named).earliest()?.timestamp_micros());
+        }
+        offset => DateTime::parse_from_str(&format!("1970-01-01 00:00 {offset}"), "%F %R %#z")
             .ok()?
             .timestamp_micros(),
     };
-    Some(NaiveDateTime::new(date, time).and_utc().timestamp_micros() + offset_micros)
+    Some(local.and_utc().timestamp_micros() + offset_micros)
 }
 
 /// A PostgreSQL array such as `{a,"b c"}`, or JSON. The elements are left as text.
-pub(super) fn parse_collection(text: &str, target: ColumnType) -> Result<Value> {
-    let from_json = |json: serde_json::Value| match json {
-        serde_json::Value::Null => Value::Null,
-        serde_json::Value::String(text) => Value::Text(text),
-        other => Value::Text(other.to_string()),
-    };
-    let parsed = match serde_json::from_str(text) {
-        Ok(serde_json::Value::Array(values)) => {
-            Some(Value::List(values.into_iter().map(from_json).collect()))
-        }
-        Ok(serde_json::Value::Object(entries)) if !entries.is_empty() => Some(Value::Map(
-            entries.into_iter().map(|(key, value)| (Value::Text(key), from_json(value))).collect(),
-        )),
-        _ if matches!(target, ColumnType::Map(..)) && text.trim() != "{}" => None,
-        _ => parse_array(text.trim()).map(Value::List),
+pub(super) fn parse_nested(text: &str, target: &ColumnType) -> Result<Value> {
+    let is_array = matches!(target, ColumnType::List(_) | ColumnType::Set(_))
+        && text.trim_start().starts_with('{');
+    let parsed = if is_array {
+        parse_array(text.trim()).map(Value::List)
+    } else {
+        json::parse(text).ok().filter(Value::is_nested)
     };
     parsed.ok_or_else(|| {
         invalid(text, target)
-            .with_hint("Write a list or set as {a,b} or as JSON, and a map as JSON.")
+            .with_hint("Write a list or set as {a,b} or as JSON, and anything else as JSON.")
     })
 }
 

@@ -1,28 +1,51 @@
-use barrow_engine::{Base, Column};
+//! `INSERT`, of values, JSON or a query's rows.
+
+use std::collections::HashSet;
+
+use arrow::array::{AsArray, RecordBatch};
+use barrow_engine::{Base, Column, Key, ScalarType, SeqNo, SortedLoad, Timestamp};
 use sqlparser::ast::Spanned;
 
-use super::using::Using;
-use super::{Layout, RowSource, RowWriter, Written, finish_load};
+use super::run::Context;
+use super::update::Update;
+use super::{Layout, RowSource, RowWriter, Statement, defaults, in_column, invalid};
 use crate::error::{Error, Result, code};
 use crate::execution::Execution;
+use crate::planner::{Computed, Planner, Subject};
 use crate::query::Query;
-use crate::scope::{self, Scope};
-use crate::syntax;
-use crate::term::{Binder, Inputs, Term};
-use crate::value::Value;
+use crate::scope;
+use crate::syntax::{self, InsertSource};
+use crate::term::{Inputs, Term};
+use crate::value::{Value, json, json_name};
 
 const QUICK_ROWS_MAX: u64 = 256;
 
-pub(crate) struct Insert {
-    pub layout: Layout,
-    rows: Vec<Vec<Term>>,
-    using: Using,
-    pub computed: Option<Query>,
+pub(super) struct Insert {
+    layout: Layout,
+    source: Source,
+    on_conflict: Option<OnConflict>,
 }
 
-struct TermRow<'a>(&'a [Term], &'a Inputs<'a>);
+enum Source {
+    Values(Vec<Vec<Term>>),
+    /// With the value of the columns that it omits.
+    Json(Term, Value),
+    Query(Query),
+}
 
-impl RowSource for TermRow<'_> {
+enum OnConflict {
+    Nothing,
+    Update(Box<Update>),
+}
+
+enum Row<'a> {
+    Terms(&'a [Term], &'a Inputs<'a>),
+    /// One for each position of the layout.
+    Values(&'a [Value]),
+    Batch(&'a RecordBatch, usize),
+}
+
+impl RowSource for Row<'_> {
     #[inline]
     fn with_value<T>(
         &mut self,
@@ -30,84 +53,356 @@ impl RowSource for TermRow<'_> {
         column: &Column,
         take: impl FnOnce(&Value) -> T,
     ) -> Result<T> {
-        let value = self.0[position].evaluate_as(column.column_type, self.1);
-        Ok(take(&*value.map_err(|error| super::in_column(error, column))?))
+        let selected;
+        let value = match self {
+            Self::Terms(terms, inputs) => terms[position].evaluate_as(&column.column_type, inputs),
+            Self::Values(values) => values[position].coerce(&column.column_type),
+            Self::Batch(batch, row) => {
+                selected = Value::from_array(batch.column(position), *row);
+                selected.coerce(&column.column_type)
+            }
+        };
+        Ok(take(&*value.map_err(|error| in_column(error, column))?))
+    }
+
+    #[inline]
+    fn text(&self, position: usize) -> Option<&str> {
+        let Self::Batch(batch, row) = self else { return None };
+        let column = batch.column(position);
+        Some(column.as_string_view_opt().filter(|_| column.is_valid(*row))?.value(*row))
+    }
+
+    #[inline]
+    fn has_defaults(&self) -> bool {
+        matches!(self, Self::Values(_))
     }
 }
 
+fn wrong_count(values: usize, columns: usize) -> Error {
+    Error::new(code::SYNTAX, format!("INSERT has {values} values for {columns} columns"))
+}
+
 impl Insert {
-    pub fn bind(insert: &syntax::Insert, scope: &Scope, binder: &mut Binder) -> Result<Self> {
-        let table = scope.table(&insert.table)?;
-        let mut columns = scope::columns(&table, &insert.columns)?;
-        if insert.columns.is_empty() {
-            columns.truncate(insert.rows[0].len());
-        }
-        let mut rows = Vec::with_capacity(insert.rows.len());
-        for row in &insert.rows {
-            if row.len() != columns.len() {
-                let message =
-                    format!("INSERT has {} values for {} columns", row.len(), columns.len());
-                return Err(Error::new(code::SYNTAX, message)
-                    .at(row[columns.len().min(row.len() - 1)].span().start));
+    pub fn bind(
+        insert: &syntax::Insert,
+        subject: Subject,
+        has_condition: bool,
+        planner: &mut Planner,
+    ) -> Result<(Self, Option<Computed>)> {
+        let (table, mut columns) = (subject.table, scope::columns(subject.table, &insert.columns)?);
+        let mut keep_first = |count: usize| {
+            columns.truncate(if insert.columns.is_empty() { count } else { usize::MAX })
+        };
+        let source = match &insert.source {
+            InsertSource::Json { text, leaves_omitted } => Source::Json(
+                planner.binder.bind(text, &ScalarType::Text.into())?,
+                if *leaves_omitted { Value::Unset } else { Value::Null },
+            ),
+            InsertSource::Query(query) => {
+                let query = planner.query(query.clone())?;
+                let count = query.schema.fields().len();
+                keep_first(count);
+                Source::Query(
+                    Some(query)
+                        .filter(|_| count == columns.len())
+                        .ok_or_else(|| wrong_count(count, columns.len()))?,
+                )
             }
-            let bind = |(expr, index): (_, &usize)| {
-                let column = &table.schema.columns[*index];
-                binder
-                    .bind(expr, column.column_type)
-                    .map_err(|error| super::in_column(error, column))
-            };
-            rows.push(row.iter().zip(&columns).map(bind).collect::<Result<_>>()?);
+            InsertSource::Values(rows) => {
+                keep_first(rows[0].len());
+                let mut bind_row = |row: &Vec<sqlparser::ast::Expr>| {
+                    if row.len() != columns.len() {
+                        let at =
+                            row.get(columns.len()).or(row.last()).map(|value| value.span().start);
+                        return Err(at
+                            .into_iter()
+                            .fold(wrong_count(row.len(), columns.len()), Error::at));
+                    }
+                    let columns = columns.iter().map(|index| &table.schema.columns[*index]);
+                    let mut bind = |(expr, column): (_, &Column)| {
+                        planner
+                            .binder
+                            .bind(&*defaults::expand(expr, column)?, &column.column_type)
+                            .map_err(|error| in_column(error, column))
+                    };
+                    row.iter().zip(columns).map(&mut bind).collect()
+                };
+                Source::Values(rows.iter().map(&mut bind_row).collect::<Result<_>>()?)
+            }
+        };
+        if has_condition && !source.is_one_row() {
+            return Err(
+                invalid("IF NOT EXISTS takes one row").with_hint("Use ON CONFLICT DO NOTHING.")
+            );
         }
-        let using = Using::bind(&insert.using, binder)?;
-        Ok(Self { layout: Layout::new(table, &columns)?, rows, using, computed: None })
+        let on_conflict = insert
+            .on_conflict
+            .as_ref()
+            .map(|clause| OnConflict::bind(clause, subject, planner))
+            .transpose()?;
+        let layout = Layout::new(table.clone(), &columns, Layout::defaults(table, planner)?)?;
+        Ok((Self { layout, source, on_conflict }, planner.take_computed()?))
     }
 
-    pub fn run(&self, execution: &Execution, commits: bool) -> Result<Written> {
-        let (engine, table, skip_nulls) =
-            (execution.engine(), &self.layout.table, execution.settings.skip_nulls);
-
-        let parameters = execution.parameters;
-        let rows = self.rows.len() as u64;
-
-        if let [only] = self.rows.as_slice() {
-            let mut write = engine.write(table)?;
-            // Computed while the table is held, so that a value read from it is still current.
-            let computed =
-                execution.computed_values(self.computed.as_ref(), || write.snapshot().seq)?;
-            let inputs = Inputs { parameters, computed: &computed, now: write.base.written_at };
-            let base = Base {
-                timestamp: self.using.timestamp(&inputs)?.unwrap_or(write.base.timestamp),
-                ..write.base
-            };
-            let mut row =
-                RowWriter::new(base, self.using.ttl_seconds(table, &inputs)?, write.base.timestamp);
-            self.layout.write_row(
-                &mut TermRow(only, &inputs),
-                &mut row,
-                skip_nulls,
-                |key, cells| write.put(key, cells),
-            )?;
-            return Written::finish(write, rows, commits);
+    #[inline]
+    fn for_each_row(
+        &self,
+        execution: &Execution,
+        inputs: &Inputs,
+        seq: SeqNo,
+        mut visit: impl FnMut(&mut Row) -> Result<()>,
+    ) -> Result<()> {
+        match &self.source {
+            Source::Values(rows) => {
+                rows.iter().try_for_each(|terms| visit(&mut Row::Terms(terms, inputs)))
+            }
+            Source::Json(text, omitted) => visit(&mut Row::Values(&self.json_row(
+                &*text.evaluate(inputs)?,
+                omitted,
+                inputs,
+            )?)),
+            Source::Query(query) => {
+                let mut batches = execution.start(query, seq)?;
+                while let Some(batch) = batches.next_batch()? {
+                    execution.engine().blocking(|| {
+                        (0..batch.num_rows())
+                            .try_for_each(|row| visit(&mut Row::Batch(&batch, row)))
+                    })?;
+                }
+                Ok(())
+            }
         }
+    }
 
-        let computed = execution.computed_values(self.computed.as_ref(), || execution.own_seq)?;
-        let (mut load, inputs) =
-            (engine.load(table), Inputs { parameters, computed: &computed, now: engine.now() });
-        let mut row = RowWriter::new(
+    fn json_row(&self, text: &Value, omitted: &Value, inputs: &Inputs) -> Result<Vec<Value>> {
+        let (table, Value::Map(members)) = (&self.layout.table, json::parse(&text.to_string())?)
+        else {
+            return Err(Error::new(code::INVALID_TEXT, "INSERT JSON takes an object"));
+        };
+        let mut values = vec![None; table.schema.columns.len()];
+        for (name, value) in members {
+            let name = name.to_string();
+            let index =
+                table.schema.position(&json_name(&name)).or_else(|| table.schema.position(&name));
+            values[index.ok_or_else(|| scope::unknown_column(table, &name))?] = Some(value);
+        }
+        let complete = |(index, value): (usize, Option<Value>)| match value {
+            Some(value) => Ok(value),
+            None => {
+                Ok(self.layout.default_of(index, inputs.now)?.unwrap_or_else(|| omitted.clone()))
+            }
+        };
+        values.into_iter().enumerate().map(complete).collect()
+    }
+
+    /// The key of its one row.
+    pub fn only_key(&self, execution: &Execution, inputs: &Inputs) -> Result<Key> {
+        let mut key = Key::new();
+        self.for_each_row(execution, inputs, SeqNo::default(), |row| {
+            self.layout.key(row, inputs.now).map(|found| key = found.0)
+        })?;
+        Ok(key)
+    }
+
+    fn reads(&self, statement: &Statement) -> bool {
+        statement.computed.as_ref().is_some_and(|computed| computed.reads(&statement.table))
+            || matches!(&self.source, Source::Query(query) if query.reads(&statement.table))
+    }
+
+    /// Sorts many rows before the table is held, unless they depend on it.
+    #[inline]
+    pub fn gather_early(
+        &self,
+        statement: &Statement,
+        execution: &Execution,
+    ) -> Result<Option<(SortedLoad, u64)>> {
+        if self.source.is_one_row() || self.on_conflict.is_some() || self.reads(statement) {
+            return Ok(None);
+        }
+        let (engine, seq) = (execution.engine(), execution.own_seq);
+        let inputs = execution.inputs(engine.now());
+        let computed = statement
+            .computed
+            .as_ref()
+            .map(|computed| computed.evaluate(execution, &inputs, || Ok(seq)))
+            .transpose()?;
+        let inputs = Inputs { computed: computed.as_deref().unwrap_or_default(), ..inputs };
+        self.gather(statement, execution, &inputs, (seq, engine.next_timestamp()), |_| Ok(()))
+            .map(Some)
+    }
+
+    fn gather(
+        &self,
+        statement: &Statement,
+        execution: &Execution,
+        inputs: &Inputs,
+        (seq, list_epoch): (SeqNo, Timestamp),
+        mut note_key: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<(SortedLoad, u64)> {
+        let (engine, table) = (execution.engine(), &statement.table);
+        let (mut load, mut rows) = (engine.load(table), 0);
+        let mut writer = RowWriter::new(
             Base::default(),
-            self.using.ttl_seconds(table, &inputs)?,
-            engine.next_timestamp(),
+            statement.using.ttl_seconds(table, inputs)?,
+            list_epoch,
         );
-        for terms in &self.rows {
+        self.for_each_row(execution, inputs, seq, |row| {
+            let key = self.layout.key(row, inputs.now)?;
+            note_key(&key.0)?;
+            rows += 1;
             self.layout.write_row(
-                &mut TermRow(terms, &inputs),
-                &mut row,
-                skip_nulls,
+                &key,
+                row,
+                &mut writer,
+                (inputs.now, execution.settings.skip_nulls),
                 |key, cells| load.put(key, cells),
-            )?;
+            )
+        })?;
+        Ok((
+            if rows <= QUICK_ROWS_MAX { load.sort() } else { engine.blocking(|| load.sort()) }?,
+            rows,
+        ))
+    }
+
+    #[inline]
+    pub fn apply(
+        &self,
+        context: &mut Context,
+        gathered: Option<(SortedLoad, u64)>,
+        inputs: &Inputs,
+    ) -> Result<u64> {
+        let Context { execution, statement, .. } = *context;
+        let has_read = gathered.is_none() && self.reads(statement);
+        let seq = if has_read { context.write.snapshot()?.seq } else { execution.own_seq };
+        if let Some(on_conflict) = &self.on_conflict {
+            return self.merge(on_conflict, context, inputs, seq);
+        } else if self.source.is_one_row() {
+            return self
+                .for_each_row(execution, inputs, seq, |row| self.put(row, context, false, inputs))
+                .map(|()| 1);
         }
-        let timestamp = self.using.timestamp(&inputs)?;
-        let finish = || finish_load(load, timestamp, rows, commits);
-        if rows <= QUICK_ROWS_MAX { finish() } else { engine.blocking(finish) }
+        let mut timestamp = context.timestamp(&[], false, inputs)?;
+        let (load, rows) = match gathered {
+            Some(gathered) => gathered,
+            None => {
+                self.gather(statement, execution, inputs, (seq, context.list_epoch), |key| {
+                    context.note_key(key);
+                    context
+                        .timestamp(key, has_read, inputs)
+                        .map(|least| timestamp = timestamp.max(least))
+                })?
+            }
+        };
+        context.shared.repeats += context.write.put_load(load, timestamp)?;
+        Ok(rows)
+    }
+
+    #[inline]
+    fn put(
+        &self,
+        row: &mut Row,
+        context: &mut Context,
+        has_read: bool,
+        inputs: &Inputs,
+    ) -> Result<()> {
+        let key = self.layout.key(row, inputs.now)?;
+        let (mut writer, skip_nulls) =
+            (context.row_writer(&key.0, has_read, inputs)?, context.execution.settings.skip_nulls);
+        context.note_key(&key.0);
+        self.layout.write_row(&key, row, &mut writer, (inputs.now, skip_nulls), |key, cells| {
+            context.write.put(key, cells)
+        })
+    }
+
+    fn merge(
+        &self,
+        on_conflict: &OnConflict,
+        context: &mut Context,
+        inputs: &Inputs,
+        seq: SeqNo,
+    ) -> Result<u64> {
+        let (execution, mut rows, mut seen) = (context.execution, 0, HashSet::new());
+        self.for_each_row(execution, inputs, seq, |row| {
+            let values = self.layout.values(row, inputs.now)?;
+            let (key, _) = self.layout.key(&mut Row::Values(&values), inputs.now)?;
+            let is_repeat = !self.source.is_one_row() && !seen.insert(key.clone());
+            let exists = is_repeat || context.write.snapshot()?.is_live(&key)?;
+            rows += match on_conflict {
+                _ if !exists => {
+                    self.put(&mut Row::Values(&values), context, true, inputs).map(|()| 1)?
+                }
+                OnConflict::Nothing => 0,
+                OnConflict::Update(_) if is_repeat => {
+                    let error = Error::new(
+                        code::TOO_MANY_ROWS,
+                        "ON CONFLICT DO UPDATE cannot change a row twice",
+                    );
+                    return Err(error.with_hint("Two of the rows to insert have the same key."));
+                }
+                OnConflict::Update(update) => {
+                    let mut excluded = vec![Value::Null; self.layout.table.schema.columns.len()];
+                    self.layout
+                        .columns
+                        .iter()
+                        .zip(values)
+                        .for_each(|(index, value)| excluded[*index] = value);
+                    update.apply(context, &key, &Inputs { excluded: &excluded, ..*inputs }, true)?
+                }
+            };
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+}
+
+impl Source {
+    #[inline]
+    fn is_one_row(&self) -> bool {
+        matches!(self, Self::Values(rows) if rows.len() == 1) || matches!(self, Self::Json(..))
+    }
+}
+
+impl OnConflict {
+    fn bind(clause: &syntax::OnConflict, subject: Subject, planner: &mut Planner) -> Result<Self> {
+        let schema = &subject.table.schema;
+        if let Some(first) = clause.columns.first() {
+            let named = scope::columns(subject.table, &clause.columns)?;
+            if named.len() != schema.key.len()
+                || !named.iter().all(|index| schema.columns[*index].is_key())
+            {
+                return Err(invalid("only the primary key is unique")
+                    .with_hint("List all its columns in ON CONFLICT, or none.")
+                    .at(first.at));
+            }
+        }
+        if clause.changes.is_empty() {
+            return Ok(Self::Nothing);
+        }
+        planner.binder.excluded = Some(schema.clone());
+        // Writing a key column its own value is common, and changes nothing.
+        let keeps_key = |(target, value): &&syntax::Change| {
+            let column = value
+                .as_ref()
+                .and_then(|value| syntax::column_named(value, schema, crate::binder::EXCLUDED));
+            column.is_some_and(|index| {
+                schema.columns[index].is_key() && schema.columns[index].name == target.column.text
+            })
+        };
+        let changes: Vec<_> =
+            clause.changes.iter().filter(|change| !keeps_key(change)).cloned().collect();
+        let update = Update::bind_for_keys(
+            &changes,
+            false,
+            syntax::conjuncts(clause.selection.as_ref()),
+            subject,
+            planner,
+        );
+        planner.binder.excluded = None;
+        update?.map(|update| Self::Update(update.into())).ok_or_else(|| {
+            Error::unsupported(
+                "a subquery in ON CONFLICT",
+                "Compute the value in the rows to insert, and take it from excluded.",
+            )
+        })
     }
 }

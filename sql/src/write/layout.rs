@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use barrow_engine::{Cell, Column, Key, Role, Table};
+use barrow_engine::{Cell, Column, Key, Role, ServerTime, Table};
 
-use super::RowWriter;
+use super::defaults::DefaultValue;
+use super::row::{self, RowWriter};
 use crate::error::{Error, Result, code};
+use crate::planner::Planner;
 use crate::value::Value;
 
 /// Where one input row's values come from, by their position in it.
@@ -18,20 +20,35 @@ pub(crate) trait RowSource {
         take: impl FnOnce(&Value) -> T,
     ) -> Result<T>;
 
-    /// Writes the value without making a [`Value`] of it, if that is worth it, and says whether it did.
+    /// The text of a value, if it is at hand without making a [`Value`] of it.
     #[inline]
-    fn write_directly(&mut self, _position: usize, _column: &Column, _row: &mut RowWriter) -> bool {
+    fn text(&self, _position: usize) -> Option<&str> {
+        None
+    }
+
+    /// Whether it has values for the columns that were left to their defaults too.
+    #[inline]
+    fn has_defaults(&self) -> bool {
         false
     }
 }
 
+/// The columns that have one, by their index.
+pub(crate) type Defaults = Arc<[(usize, DefaultValue)]>;
+
 pub(crate) struct Layout {
     pub table: Arc<Table>,
-    /// The input position of each key part. Only the partition key's, for a row of statics alone.
+    /// The schema's index of each position: those of the input, and then those left to defaults.
+    pub columns: Vec<usize>,
+    given: usize,
+    defaults: Defaults,
+    /// The position of each key part. Only the partition key's, for a row of statics alone.
     key_positions: Vec<usize>,
-    /// The other columns' indexes and input positions, in the order in which they are stored.
+    /// The other columns' indexes and positions, in the order in which they are stored.
     values: Vec<(usize, usize)>,
     has_statics: bool,
+    /// A row of those lasts only as long as they do.
+    has_counters: bool,
 }
 
 fn missing_key(column: &Column) -> Error {
@@ -39,9 +56,26 @@ fn missing_key(column: &Column) -> Error {
 }
 
 impl Layout {
-    /// `columns` has the schema's index of each input position.
-    pub fn new(table: Arc<Table>, columns: &[usize]) -> Result<Self> {
+    pub fn defaults(table: &Table, planner: &Planner) -> Result<Defaults> {
+        let bind = |(index, column)| {
+            DefaultValue::bind(column, planner).map(|default| Some((index, default?))).transpose()
+        };
+        table.schema.columns.iter().enumerate().filter_map(bind).collect()
+    }
+
+    /// `given` has the schema's index of each input position.
+    pub fn new(table: Arc<Table>, given: &[usize], defaults: Defaults) -> Result<Self> {
         let schema = &table.schema;
+        let statics =
+            given.iter().filter(|index| schema.columns[**index].role == Role::Static).count();
+        let is_of_partition = |index: &usize| matches!(schema.columns[*index].role, Role::Key(position) if position < schema.partition_parts);
+        let is_statics_alone = statics > 0
+            && statics + given.iter().filter(|index| is_of_partition(index)).count() == given.len();
+        let omitted = defaults.iter().map(|(index, _)| *index).filter(|index| {
+            !given.contains(index) && (!is_statics_alone || is_of_partition(index))
+        });
+        let columns: Vec<_> = given.iter().copied().chain(omitted).collect();
+
         let mut values: Vec<_> = columns
             .iter()
             .copied()
@@ -49,9 +83,6 @@ impl Layout {
             .filter(|(index, _)| !schema.columns[*index].is_key())
             .collect();
         values.sort_unstable();
-        let statics =
-            values.iter().filter(|(index, _)| schema.columns[*index].role == Role::Static).count();
-        let is_statics_alone = statics > 0 && statics + schema.partition_parts == columns.len();
         let parts =
             &schema.key[..if is_statics_alone { schema.partition_parts } else { schema.key.len() }];
         let position_of = |index: usize| {
@@ -62,50 +93,101 @@ impl Layout {
         };
         let key_positions =
             parts.iter().map(|part| position_of(part.column)).collect::<Result<_>>()?;
-        Ok(Self { key_positions, values, has_statics: statics > 0, table })
+        Ok(Self {
+            key_positions,
+            values,
+            has_statics: statics > 0,
+            has_counters: super::has_counters(&table),
+            columns,
+            given: given.len(),
+            defaults,
+            table,
+        })
     }
 
-    /// Builds one input row and hands `put` its static cells, if any, and then the rest.
-    #[inline]
-    pub fn write_row(
+    pub fn default_of(&self, index: usize, now: ServerTime) -> Result<Option<Value>> {
+        let default = self.defaults.iter().find(|(known, _)| *known == index);
+        default
+            .map(|(_, default)| default.evaluate(&self.table.schema.columns[index], now))
+            .transpose()
+    }
+
+    #[inline(always)]
+    fn with_value<T>(
         &self,
         source: &mut impl RowSource,
-        row: &mut RowWriter,
-        skip_nulls: bool,
-        mut put: impl FnMut(&[u8], &[Cell]) -> barrow_engine::Result<()>,
-    ) -> Result<()> {
-        let schema = &*self.table.schema;
-        let (mut key, mut partition_bytes) = (Key::new(), 0);
+        position: usize,
+        column: &Column,
+        now: ServerTime,
+        take: impl FnOnce(&Value) -> T,
+    ) -> Result<T> {
+        match position < self.given || source.has_defaults() {
+            true => source.with_value(position, column, take),
+            false => Ok(take(&self.default_of(self.columns[position], now)?.into())),
+        }
+    }
+
+    /// The value at each position.
+    pub fn values(&self, source: &mut impl RowSource, now: ServerTime) -> Result<Vec<Value>> {
+        let columns = self.columns.iter().map(|index| &self.table.schema.columns[*index]);
+        columns
+            .enumerate()
+            .map(|(position, column)| self.with_value(source, position, column, now, Value::clone))
+            .collect()
+    }
+
+    /// Also returns the length of its partition key.
+    #[inline]
+    pub fn key(&self, source: &mut impl RowSource, now: ServerTime) -> Result<(Key, usize)> {
+        let (schema, mut key, mut partition_bytes) = (&*self.table.schema, Key::new(), 0);
         for (number, (part, position)) in schema.key.iter().zip(&self.key_positions).enumerate() {
             let column = &schema.columns[part.column];
-            source.with_value(*position, column, |value| match value {
+            self.with_value(source, *position, column, now, |value| match value {
                 Value::Null | Value::Unset => Err(missing_key(column)),
                 value => {
-                    value.encode_key(part, &mut key);
-                    Ok(())
+                    row::check_constraints(column, value).map(|()| value.encode_key(part, &mut key))
                 }
             })??;
             if number < schema.partition_parts {
                 partition_bytes = key.len();
             }
         }
+        Ok((key, partition_bytes))
+    }
+
+    /// Builds the row of a [`Self::key`], and hands `put` its static cells, if any, and then the rest.
+    #[inline]
+    pub fn write_row(
+        &self,
+        (key, partition_bytes): &(Key, usize),
+        source: &mut impl RowSource,
+        row: &mut RowWriter,
+        (now, skip_nulls): (ServerTime, bool),
+        mut put: impl FnMut(&[u8], &[Cell]) -> barrow_engine::Result<()>,
+    ) -> Result<()> {
+        let schema = &*self.table.schema;
         row.clear();
-        if self.key_positions.len() == schema.key.len() {
+        if self.key_positions.len() == schema.key.len() && !self.has_counters {
             row.mark_row();
         }
         for &(index, position) in &self.values {
             let column = &schema.columns[index];
-            if !source.write_directly(position, column, row) {
-                source.with_value(position, column, |value| {
-                    if !(skip_nulls && value.is_null()) {
-                        row.assign(column, value);
+            let is_plain_text = position < self.given
+                && column.column_type.scalar() == Some(barrow_engine::ScalarType::Text)
+                && column.chars_max.is_none();
+            match is_plain_text.then(|| source.text(position)).flatten() {
+                Some(text) => row.put(column, &[], barrow_engine::Datum::Bytes(text.as_bytes())),
+                None => self.with_value(source, position, column, now, |value| {
+                    match skip_nulls && value.is_null() {
+                        true => Ok(()),
+                        false => row.assign(column, value),
                     }
-                })?;
+                })??,
             }
         }
         if self.has_statics {
-            put(&key[..partition_bytes], &row.cells(true))?;
+            put(&key[..*partition_bytes], &row.cells(true))?;
         }
-        Ok(put(&key, &row.cells(false))?)
+        Ok(put(key, &row.cells(false))?)
     }
 }

@@ -1,207 +1,233 @@
-//! `UPDATE` and `DELETE`: find the keys, then write to each.
+//! `UPDATE` and `DELETE`: which rows they reach.
 
-use std::sync::Arc;
+use std::collections::HashSet;
 
-use barrow_engine::{Base, Cause, ColumnType, Key, Level, Role, Table, Timestamp, Write};
+use barrow_engine::{Key, Level, Table};
 use sqlparser::ast::Expr;
 
-use super::change::Change;
-use super::using::Using;
-use super::{RowWriter, Written};
-use crate::error::{Error, Result, code};
-use crate::execution::Execution;
-use crate::key_filter::KeyFilter;
-use crate::query::Query;
-use crate::response::row_values;
-use crate::scope::Scope;
-use crate::syntax::{self, TableRef, Target};
-use crate::term::{Binder, Inputs};
+use super::condition::Condition;
+use super::invalid;
+use super::run::Context;
+use super::update::Update;
+use crate::error::{Result, code};
+use crate::key_filter::{Collector, KeyFilter};
+use crate::planner::{Computed, Planner, Subject};
+use crate::query::{Query, sql_tree};
+use crate::syntax;
+use crate::term::Inputs;
+use crate::value::Value;
 
-pub(crate) struct Modify {
-    pub table: Arc<Table>,
-    pub is_delete: bool,
-    /// Empty when whole rows are deleted.
-    changes: Vec<Change>,
-    using: Using,
-    pub reach: Reach,
-    /// Gives the computed terms: once, or after the key columns for each [`Reach::Selected`] row.
-    pub query: Option<Query>,
+pub(super) struct Modify {
+    update: Update,
+    reach: Reach,
 }
 
-pub(crate) enum Reach {
+enum Reach {
     /// The filter names whole keys, whether or not they exist.
     Keys(KeyFilter),
     /// The filter names stretches of keys, and each gets one tombstone.
     Spans(KeyFilter, Level),
-    /// The rows that a query with the same predicate selects.
-    Selected,
-}
-
-/// What the two statements have in common.
-pub(crate) struct Clauses<'a> {
-    pub table: &'a TableRef,
-    pub is_delete: bool,
-    pub changes: Vec<(&'a Target, Option<&'a Expr>)>,
-    pub using: &'a syntax::Using,
-    pub selection: Option<&'a Expr>,
+    /// The rows that a query with the same predicate selects: their keys, and then the computed terms.
+    Selected { query: Query, may_repeat: bool },
 }
 
 impl Modify {
-    /// If some expression `reads_row`, only rows that exist can be written.
     pub fn bind(
-        clauses: &Clauses,
-        reads_row: bool,
-        scope: &Scope,
-        binder: &mut Binder,
-    ) -> Result<Self> {
-        let table = scope.table(clauses.table)?;
-        let (schema, name) = (&*table.schema, &table.name.table);
-        let mut changes: Vec<Change> = Vec::new();
-        for (target, value) in &clauses.changes {
-            let change = Change::bind(&table, target, *value, binder)?;
-            if changes.iter().any(|other| {
-                other.column == change.column && (other.is_exclusive() || change.is_exclusive())
-            }) {
-                let message = format!("column \"{}\" is assigned twice", target.column.text);
-                return Err(Error::new(code::DUPLICATE_COLUMN, message).at(target.column.at));
+        modify: &syntax::Modify,
+        subject: Subject,
+        condition: Option<&Condition>,
+        planner: &mut Planner,
+    ) -> Result<(Self, Option<Computed>)> {
+        let untouched = planner.binder.clone();
+        let by_key =
+            Self::bind_by_key(modify, subject, condition, planner).and_then(|bound| match bound {
+                Some(bound) => Ok(Some((bound, planner.take_computed()?))),
+                None => Ok(None),
+            });
+        match by_key {
+            Ok(Some(bound)) => return Ok(bound),
+            // Only the planner knows whether a name in a subquery is a column of the row.
+            Err(error) if error.code != code::UNKNOWN_COLUMN || condition.is_some() => {
+                return Err(error);
             }
-            changes.push(change);
-        }
-        let using = Using::bind(clauses.using, binder)?;
-
-        let computed_values = binder.computed.len();
-        let filter = if reads_row {
-            None
-        } else {
-            KeyFilter::bind(clauses.selection, schema, name, binder, true)?
-        };
-        let is_static = |change: &Change| schema.columns[change.column].role == Role::Static;
-        let reach = match filter {
-            Some(filter) if filter.fixed_parts == schema.key.len() => Reach::Keys(filter),
-            Some(filter) if changes.is_empty() => match (filter.fixed_parts, filter.has_bounds) {
-                (0, true) => Reach::Spans(filter, Level::Partitions),
-                (parts, false) if parts == schema.partition_parts => {
-                    Reach::Spans(filter, Level::Partition)
-                }
-                (parts, _) if parts >= schema.partition_parts => Reach::Spans(filter, Level::Rows),
-                _ => Reach::Selected,
-            },
-            Some(filter)
-                if (filter.fixed_parts, filter.has_bounds) == (schema.partition_parts, false)
-                    && changes.iter().all(is_static) =>
-            {
-                Reach::Keys(filter)
+            _ if condition.is_some() => {
+                let hint = "Give each key column one value with =. Statics alone need only the partition key.";
+                return Err(invalid("a write with IF must name one row").with_hint(hint));
             }
-            _ => Reach::Selected,
-        };
-        if matches!(reach, Reach::Selected) {
-            binder.computed.truncate(computed_values);
+            _ => planner.binder = untouched,
         }
-        Ok(Self { is_delete: clauses.is_delete, changes, using, reach, query: None, table })
+        let update = Update::bind(&modify.changes, modify.is_delete, false, subject, planner)?;
+        let schema = &subject.table.schema;
+        let column = |index: usize| {
+            Expr::CompoundIdentifier(
+                [subject.alias, &schema.columns[index].name].map(sql_tree::quoted).into(),
+            )
+        };
+        let items = schema
+            .key
+            .iter()
+            .map(|part| column(part.column))
+            .chain(std::mem::take(&mut planner.binder.computed));
+        let query = planner.select(
+            sql_tree::items(items),
+            Some(subject),
+            &modify.from,
+            modify.selection.as_ref(),
+        )?;
+        Ok((
+            Self { update, reach: Reach::Selected { query, may_repeat: !modify.from.is_empty() } },
+            None,
+        ))
     }
 
-    pub fn run(&self, execution: &Execution, commits: bool) -> Result<Written> {
-        let mut write = execution.engine().write(&self.table)?;
-        let once = self.query.as_ref().filter(|_| !matches!(self.reach, Reach::Selected));
-        let computed = execution.computed_values(once, || write.snapshot().seq)?;
-        let inputs = Inputs {
-            parameters: execution.parameters,
-            computed: &computed,
-            now: write.base.written_at,
+    fn bind_by_key(
+        modify: &syntax::Modify,
+        subject: Subject,
+        condition: Option<&Condition>,
+        planner: &mut Planner,
+    ) -> Result<Option<Self>> {
+        let schema = &*subject.table.schema;
+        let collector = Collector::new(schema, subject.alias, &mut planner.binder, true);
+        let Some((filter, guard)) = modify
+            .from
+            .is_empty()
+            .then(|| KeyFilter::bind(modify.selection.as_ref(), collector))
+            .transpose()?
+            .flatten()
+        else {
+            return Ok(None);
         };
-        let mut rows = 0;
+        let (is_whole, is_partition) = (
+            filter.fixed_parts == schema.key.len(),
+            (filter.fixed_parts, filter.has_bounds) == (schema.partition_parts, false),
+        );
+        let deletes_rows = modify.is_delete && modify.changes.is_empty();
+        if !is_whole && (!guard.is_empty() || !is_partition && !deletes_rows) {
+            return Ok(None);
+        }
+        let Some(update) =
+            Update::bind_for_keys(&modify.changes, modify.is_delete, guard, subject, planner)?
+        else {
+            return Ok(None);
+        };
+        let is_static_row = is_partition
+            && update.changes_only_statics(schema)
+            && condition.map_or(!update.needs_row(schema), |condition| {
+                condition.reads_only_statics(schema)
+            });
+        let reach = match filter.fixed_parts {
+            _ if condition.is_some() && !(filter.is_one_prefix && (is_whole || is_static_row)) => {
+                return Ok(None);
+            }
+            _ if is_whole || is_static_row => Reach::Keys(filter),
+            _ if !deletes_rows => return Ok(None),
+            _ if is_partition => Reach::Spans(filter, Level::Partition),
+            0 if filter.has_bounds && filter.relations.is_empty() => {
+                Reach::Spans(filter, Level::Partitions)
+            }
+            parts if parts >= schema.partition_parts => Reach::Spans(filter, Level::Rows),
+            _ => return Ok(None),
+        };
+        Ok(Some(Self { update, reach }))
+    }
+
+    pub fn is_delete(&self) -> bool {
+        self.update.is_delete
+    }
+
+    pub fn describe(&self, table: &Table) -> String {
+        let reach = match self.reach {
+            Reach::Keys(_) => "by key",
+            Reach::Spans(..) => "by key range",
+            Reach::Selected { .. } => "row by row, after a scan",
+        };
+        format!(
+            "{} {} {reach}",
+            if self.is_delete() { "Delete from" } else { "Update" },
+            table.name
+        )
+    }
+
+    /// The key of its one row, unless no row can have it.
+    pub fn only_key(&self, table: &Table, inputs: &Inputs) -> Result<Option<Key>> {
+        if let Reach::Keys(filter) = &self.reach {
+            filter.only_prefix(&table.schema, inputs)
+        } else {
+            Ok(None)
+        }
+    }
+
+    #[inline]
+    pub fn apply(&self, context: &mut Context, inputs: &Inputs) -> Result<u64> {
+        let (schema, mut rows) = (&*context.statement.table.schema, 0);
         match &self.reach {
             Reach::Keys(filter) => {
-                for range in filter.ranges(&self.table.schema, &inputs)? {
-                    rows += self.write_key(&mut write, &range.start, &inputs)?;
+                for range in filter.ranges(schema, inputs)? {
+                    rows += self.update.apply(context, &range.start, inputs, false)?;
                 }
             }
             Reach::Spans(filter, level) => {
-                let timestamp = self.using.timestamp(&inputs)?.unwrap_or(write.base.timestamp);
-                for range in filter.ranges(&self.table.schema, &inputs)? {
-                    rows += write.delete_span(*level, range, timestamp)?;
+                let timestamp = context.timestamp(&[], false, inputs)?.offset(context.span_offset);
+                for range in filter.ranges(schema, inputs)? {
+                    if let Some(keys) = &mut context.shared.keys {
+                        context.write.snapshot()?.for_each_row(range.clone(), |key, _| {
+                            keys.push(key.into());
+                            Ok(())
+                        })?;
+                    }
+                    let span = context.write.span(*level, range, timestamp);
+                    rows += if context.counts_rows {
+                        context.write.delete_span(&span)?
+                    } else {
+                        context.write.put_span(&span).map(|()| 0)?
+                    };
                 }
             }
-            Reach::Selected => rows = self.write_selected(execution, &mut write, inputs)?,
-        }
-        Written::finish(write, rows, commits)
-    }
-
-    /// The write holds the table meanwhile, so no update is lost between reading and writing.
-    fn write_selected(
-        &self,
-        execution: &Execution,
-        write: &mut Write,
-        inputs: Inputs,
-    ) -> Result<u64> {
-        let (schema, query) =
-            (&self.table.schema, self.query.as_ref().expect("a predicate has a query"));
-        let mut rows = 0;
-        let mut batches = execution.start(query, write.snapshot().seq)?;
-        while let Some(batch) = batches.next_batch()? {
-            for index in 0..batch.num_rows() {
-                let values = row_values(&batch, index);
-                let (key_values, computed) = values.split_at(schema.key.len());
-                let mut key = Key::new();
-                // The row of a partition that has only statics has no clustering values.
-                for (part, value) in
-                    schema.key.iter().zip(key_values).take_while(|(_, value)| !value.is_null())
-                {
-                    value.coerce(ColumnType::Scalar(part.scalar_type))?.encode_key(part, &mut key);
-                }
-                rows += self.write_key(write, &key, &Inputs { computed, ..inputs })?;
+            Reach::Selected { query, may_repeat } => {
+                rows = self.apply_to_selected(context, query, *may_repeat, inputs)?
             }
         }
         Ok(rows)
     }
 
-    /// A write that reads first must win over what it read, however far ahead that was stamped.
-    fn default_timestamp(&self, write: &mut Write, key: &[u8]) -> Result<Timestamp> {
-        let mut timestamp = write.base.timestamp;
-        let reads = self.query.as_ref().is_some_and(|query| query.reads(&self.table))
-            || self.changes.iter().any(|change| change.reads(&self.table));
-        if reads && write.snapshot().max_timestamp().next_write() > timestamp {
-            for key in [key, self.table.schema.partition_of(key)] {
-                let newest = write
-                    .snapshot()
-                    .with_row(key, |row| row.iter().map(|cell| cell.timestamp).max())?;
-                timestamp = newest.map_or(timestamp, |newest| timestamp.max(newest.next_write()));
-            }
+    /// The write holds the table meanwhile, so no update is lost between reading and writing.
+    fn apply_to_selected(
+        &self,
+        context: &mut Context,
+        query: &Query,
+        may_repeat: bool,
+        inputs: &Inputs,
+    ) -> Result<u64> {
+        let (execution, parts) = (context.execution, &context.statement.table.schema.key);
+        let mut batches = execution.start(query, context.write.snapshot()?.seq)?;
+        let (mut rows, mut seen, mut computed) = (0, HashSet::new(), Vec::new());
+        while let Some(batch) = batches.next_batch()? {
+            let (keys, others) = batch.columns().split_at(parts.len());
+            execution.engine().blocking(|| {
+                for index in 0..batch.num_rows() {
+                    let mut key = Key::new();
+                    // The row of a partition that has only statics has no clustering values.
+                    for (part, column) in
+                        parts.iter().zip(keys).take_while(|(_, column)| column.is_valid(index))
+                    {
+                        Value::from_array(column, index).encode_key(part, &mut key);
+                    }
+                    // As in PostgreSQL, a row that joins several others is changed by one of them.
+                    if !may_repeat || seen.insert(key.clone()) {
+                        computed.clear();
+                        computed
+                            .extend(others.iter().map(|column| Value::from_array(column, index)));
+                        rows += self.update.apply(
+                            context,
+                            &key,
+                            &Inputs { computed: &computed, ..*inputs },
+                            true,
+                        )?;
+                    }
+                }
+                Result::<()>::Ok(())
+            })?;
         }
-        Ok(timestamp)
-    }
-
-    /// Returns the number of rows that the command tag counts: updated, or hidden by a delete.
-    fn write_key(&self, write: &mut Write, key: &[u8], inputs: &Inputs) -> Result<u64> {
-        let (table, schema) = (&*self.table, &*self.table.schema);
-        let timestamp = match self.using.timestamp(inputs)? {
-            Some(timestamp) => timestamp,
-            None => self.default_timestamp(write, key)?,
-        };
-        let ttl_seconds = if self.is_delete { 0 } else { self.using.ttl_seconds(table, inputs)? };
-        let mut row =
-            RowWriter::new(Base { timestamp, ..write.base }, ttl_seconds, write.base.timestamp);
-        let is_static_key = schema.is_static_key(key);
-        if self.changes.is_empty() && is_static_key {
-            let statics = schema.columns.iter().filter(|column| column.role == Role::Static);
-            statics.for_each(|column| row.delete(column, &[], Cause::Delete));
-        } else if self.changes.is_empty() {
-            row.delete_row();
-        }
-        for change in &self.changes {
-            change.apply(table, key, inputs, write, &mut row)?;
-        }
-
-        let (static_cells, cells) = (row.cells(true), row.cells(false));
-        let own_cells = if is_static_key { &static_cells } else { &cells };
-        if !is_static_key && !static_cells.is_empty() {
-            write.put(schema.partition_of(key), &static_cells)?;
-        }
-        match self.is_delete {
-            true => Ok(write.delete(key, own_cells)?.into()),
-            false => Ok(write
-                .put(key, own_cells)
-                .map(|()| u64::from(!is_static_key || !own_cells.is_empty()))?),
-        }
+        Ok(rows)
     }
 }

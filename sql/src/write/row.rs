@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use barrow_engine::{
-    Base, Cause, Cell, Cells, Column, ColumnId, ColumnType, Datum, Key, KeyPart, Life, Role,
-    ScalarType, Timestamp,
+    Base, Cause, Cell, Cells, Column, ColumnId, ColumnType, Datum, Deletion, Life, Role, Timestamp,
 };
 use smallvec::SmallVec;
 
-use crate::value::Value;
+use crate::error::{Error, Result, code};
+use crate::value::{Value, timeuuid};
 
 /// Collects the cells of one row and of its partition's static row.
 pub(crate) struct RowWriter {
@@ -16,7 +16,7 @@ pub(crate) struct RowWriter {
     ttl_seconds: u32,
     /// List elements are ordered by this and then by a counter, so it rises with each statement.
     list_epoch: Timestamp,
-    list_positions: u32,
+    list_positions: u64,
     drafts: SmallVec<[Draft; 6]>,
     /// Paths and values.
     bytes: SmallVec<[u8; 256]>,
@@ -37,11 +37,22 @@ enum DraftValue {
     Bytes(Range<usize>),
 }
 
-/// The path of a set's element or a map's key.
-pub(crate) fn element_path(value: &Value, scalar_type: ScalarType) -> Key {
-    let mut path = Key::new();
-    value.encode_key(&KeyPart::for_path(scalar_type), &mut path);
-    path
+#[inline]
+pub(super) fn check_constraints(column: &Column, value: &Value) -> Result<()> {
+    let error = match value {
+        Value::Null if column.not_null => Error::new(code::NULL_NOT_ALLOWED, "it cannot be NULL"),
+        Value::Text(text)
+            if let Some(chars) = column.chars_max
+                && text.chars().count() > chars as usize =>
+        {
+            Error::new(
+                code::TEXT_TOO_LONG,
+                format!("the value is too long for type varchar({chars})"),
+            )
+        }
+        _ => return Ok(()),
+    };
+    Err(super::in_column(error, column))
 }
 
 impl RowWriter {
@@ -69,21 +80,26 @@ impl RowWriter {
     }
 
     #[inline(always)]
-    fn push(&mut self, column: ColumnId, role: Role, path: &[u8], life: Life, value: Datum) {
+    pub fn push_cell(
+        &mut self,
+        Cell { column, path, timestamp, life, value }: Cell,
+        is_static: bool,
+    ) {
         let path = if path.is_empty() { 0..0 } else { self.keep(path) };
         let value = match value {
             Datum::Empty => DraftValue::Empty,
             Datum::Word(word) => DraftValue::Word(word),
             Datum::Bytes(bytes) => DraftValue::Bytes(self.keep(bytes)),
         };
-        self.drafts.push(Draft {
-            column,
-            is_static: role == Role::Static,
-            path,
-            timestamp: self.base.timestamp,
-            life,
-            value,
-        });
+        self.drafts.push(Draft { column, is_static, path, timestamp, life, value });
+    }
+
+    #[inline(always)]
+    fn push(&mut self, column: ColumnId, role: Role, path: &[u8], life: Life, value: Datum) {
+        self.push_cell(
+            Cell { column, path, timestamp: self.base.timestamp, life, value },
+            role == Role::Static,
+        );
     }
 
     fn deleted(&self, cause: Cause) -> Life {
@@ -112,8 +128,13 @@ impl RowWriter {
         );
     }
 
-    pub fn delete_row(&mut self) {
-        self.push(ColumnId::ROW, Role::Regular, &[], self.deleted(Cause::Delete), Datum::Empty);
+    pub fn delete_row(&mut self, timestamp_offset: i64) {
+        let deletion = Deletion {
+            timestamp: self.base.timestamp.offset(timestamp_offset),
+            at: self.base.written_at,
+            cause: Cause::Delete,
+        };
+        self.push_cell(Cell::tombstone(ColumnId::ROW, &[], deletion), false);
     }
 
     /// With an empty path, deletes the whole column.
@@ -121,51 +142,64 @@ impl RowWriter {
         self.push(column.id, column.role, path, self.deleted(cause), Datum::Empty);
     }
 
-    /// Sets a scalar column, or one element of a list or map. The value has its type already.
+    /// Sets a column of one cell, or one element or field. The value has its type already.
     #[inline]
     pub fn set_cell(&mut self, column: &Column, path: &[u8], value: &Value) {
         match value {
             Value::Unset => {}
             Value::Null => self.delete(column, path, Cause::Null),
-            value => value.with_datum(|datum| self.put(column, path, datum)),
+            value => value.with_datum(column.column_type.cell_type(path), |datum| {
+                self.put(column, path, datum)
+            }),
         }
     }
 
     /// `column = value`. The value has its type already.
     #[inline]
-    pub fn assign(&mut self, column: &Column, value: &Value) {
-        if !column.column_type.is_collection() || *value == Value::Unset {
-            return self.set_cell(column, &[], value);
+    pub fn assign(&mut self, column: &Column, value: &Value) -> Result<()> {
+        check_constraints(column, value)?;
+        if !column.is_multi_cell || matches!(value, Value::Unset) {
+            self.set_cell(column, &[], value);
+            return Ok(());
         }
         self.delete(column, &[], if value.is_null() { Cause::Null } else { Cause::Overwrite });
         // One below the write, so that it hides the old elements and not the new.
         let last = self.drafts.len() - 1;
         self.drafts[last].timestamp = self.base.timestamp.offset(-1);
         self.add(column, value, false);
+        Ok(())
     }
 
     /// Adds the elements of a collection, to a list at its end or `at_front`.
     pub fn add(&mut self, column: &Column, value: &Value, at_front: bool) {
-        match (column.column_type, value) {
-            (ColumnType::Set(of), Value::List(elements)) => {
-                elements
-                    .iter()
-                    .for_each(|element| self.put(column, &element_path(element, of), Datum::Empty));
+        let path_type = column.column_type.path_type();
+        match (&column.column_type, value) {
+            (ColumnType::Set(of), Value::List(elements)) => elements
+                .iter()
+                .for_each(|element| self.put(column, &element.sort_key(of), Datum::Empty)),
+            (_, Value::Map(entries)) => entries
+                .iter()
+                .for_each(|(key, value)| self.set_cell(column, &key.sort_key(path_type), value)),
+            (_, Value::Record(fields)) => {
+                for (position, (_, value)) in
+                    (0..).zip(fields).filter(|(_, (_, value))| !value.is_null())
+                {
+                    self.set_cell(column, &Value::Int(position).sort_key(path_type), value);
+                }
             }
-            (ColumnType::Map(of, _), Value::Map(entries)) => {
-                // Of a repeated key the last value counts, and not the one that wins a tie.
-                let last: std::collections::BTreeMap<_, _> =
-                    entries.iter().map(|(key, value)| (element_path(key, of), value)).collect();
-                last.iter().for_each(|(path, value)| self.set_cell(column, path, value));
-            }
-            (ColumnType::List(_), Value::List(elements)) => {
-                let epoch = if at_front { -self.list_epoch.0 } else { self.list_epoch.0 };
-                let mut path = [0; 12];
-                path[..8].copy_from_slice(&(epoch ^ i64::MIN).to_be_bytes());
-                for element in elements {
-                    path[8..].copy_from_slice(&self.list_positions.to_be_bytes());
-                    self.list_positions += 1;
-                    self.set_cell(column, &path, element);
+            (_, Value::List(elements)) => {
+                // As in Cassandra, a path is a timeuuid. Those at the front go back in time as the clock goes on.
+                let count = elements.len() as u64;
+                let (micros, first_rank) = match at_front {
+                    true => (-self.list_epoch.0, u64::MAX - self.list_positions - count),
+                    false => (self.list_epoch.0, self.list_positions),
+                };
+                self.list_positions += count;
+                for (element, rank) in elements.iter().zip(first_rank..first_rank + count) {
+                    let time = Value::Uuid(
+                        timeuuid::ranked(micros, rank).expect("the clock is before the year 2357"),
+                    );
+                    self.set_cell(column, &time.sort_key(path_type), element);
                 }
             }
             _ => {}

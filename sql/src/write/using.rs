@@ -1,11 +1,12 @@
 //! `USING TTL` and `USING TIMESTAMP`.
 
-use barrow_engine::{ColumnType, ScalarType, Table, Timestamp};
+use barrow_engine::{ColumnType, ScalarType, ServerTime, Table, Timestamp};
 use sqlparser::ast::Expr;
 
+use crate::binder::Binder;
 use crate::error::{Error, Result, code};
 use crate::syntax;
-use crate::term::{Binder, Inputs, Term};
+use crate::term::{Inputs, Term};
 use crate::value::Value;
 
 /// Twenty years, as in Cassandra.
@@ -25,15 +26,20 @@ impl Using {
             expr.as_ref().map(|expr| binder.bind(expr, target)).transpose()
         };
         Ok(Self {
-            ttl: bind(&using.ttl, TTL_TYPE)?,
-            timestamp: bind(&using.timestamp, TIMESTAMP_TYPE)?,
+            ttl: bind(&using.ttl, &TTL_TYPE)?,
+            timestamp: bind(&using.timestamp, &TIMESTAMP_TYPE)?,
         })
     }
 
     /// Zero for none.
     #[inline]
     pub fn ttl_seconds(&self, table: &Table, inputs: &Inputs) -> Result<u32> {
-        match self.ttl.as_ref().map(|ttl| ttl.evaluate_as(TTL_TYPE, inputs)).transpose()?.as_deref()
+        match self
+            .ttl
+            .as_ref()
+            .map(|ttl| ttl.evaluate_as(&TTL_TYPE, inputs))
+            .transpose()?
+            .as_deref()
         {
             None | Some(Value::Unset) => Ok(table.options().default_time_to_live),
             Some(Value::Int(seconds)) => u32::try_from(*seconds)
@@ -54,28 +60,33 @@ impl Using {
         match self
             .timestamp
             .as_ref()
-            .map(|timestamp| timestamp.evaluate_as(TIMESTAMP_TYPE, inputs))
+            .map(|timestamp| timestamp.evaluate_as(&TIMESTAMP_TYPE, inputs))
             .transpose()?
             .as_deref()
         {
             None | Some(Value::Unset) => Ok(None),
-            // No later write could replace this one.
-            Some(Value::Int(micros)) if *micros > inputs.now.plus_seconds(FUTURE_SECONDS_MAX).0 => {
-                let error = Error::new(
-                    code::OUT_OF_RANGE,
-                    format!("timestamp {micros} is more than three days ahead"),
-                );
-                Err(error.with_hint(format!(
-                    "Timestamps are microseconds since 1970, now {}; these may be nanoseconds.",
-                    inputs.now.0
-                )))
-            }
-            // The tombstone of a collection needs the timestamp below.
-            Some(Value::Int(micros)) if *micros <= i64::MIN + 1 => {
-                Err(Error::new(code::OUT_OF_RANGE, format!("timestamp {micros} is reserved")))
-            }
-            Some(Value::Int(micros)) => Ok(Some(Timestamp(*micros))),
+            Some(Value::Int(micros)) => checked_timestamp(*micros, inputs.now).map(Some),
             Some(_) => Err(Error::new(code::NULL_NOT_ALLOWED, "USING TIMESTAMP cannot be NULL")),
         }
+    }
+}
+
+#[inline]
+pub(crate) fn checked_timestamp(micros: i64, now: ServerTime) -> Result<Timestamp> {
+    if micros > now.plus_seconds(FUTURE_SECONDS_MAX).0 {
+        // No later write could replace this one.
+        let error = Error::new(
+            code::OUT_OF_RANGE,
+            format!("timestamp {micros} is more than three days ahead"),
+        );
+        Err(error.with_hint(format!(
+            "Timestamps are microseconds since 1970, now {}; these may be nanoseconds.",
+            now.0
+        )))
+    } else if micros <= i64::MIN + 1 {
+        // The tombstone of a collection needs the timestamp below.
+        Err(Error::new(code::OUT_OF_RANGE, format!("timestamp {micros} is reserved")))
+    } else {
+        Ok(Timestamp(micros))
     }
 }

@@ -4,6 +4,7 @@ The forms of values are in barrow_values.py, and dumps are in dumps.py.
 """
 
 import json
+import re
 from typing import Any
 
 from . import canonical
@@ -70,3 +71,23 @@ def blur(role: Role, value: Any, same_timestamps: bool) -> Any:
     except (TypeError, ValueError):
         return f"not a {role}: {value}"
     return value
+
+
+def what_conditions_found(
+    names: list[str], definition: str, cassandra: list[Row], barrow: list[Row]
+) -> None:
+    """Barrow shows the rows that the conditions name, as they are stored.
+
+    Cassandra shows NULL for statics that the write did not make it read. For a condition on
+    statics alone, it adds the partition's first row.
+    """
+    statics = [name.strip('"') for name in re.findall(r'(".*"|\w+) .* STATIC', definition)]
+    order = re.search(r"CLUSTERING ORDER BY \((\S+) ", definition)
+    first = order[1].strip('"') if order else None
+    for theirs, ours in zip(cassandra, barrow, strict=False):
+        is_static_row = first in names and ours[names.index(first)] is None
+        for position, name in enumerate(names):
+            if name in statics and theirs[position] is None:
+                ours[position] = None
+            elif name not in statics and is_static_row and ours[position] is None:
+                theirs[position] = None

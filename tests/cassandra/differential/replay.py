@@ -96,6 +96,9 @@ class Replay:
         same_timestamps = self.history.timestamps == "explicit"
         expected = allowed.comparable(step, step.rows, same_timestamps)
         actual = allowed.comparable(step, parsed_rows(step, answer), same_timestamps)
+        if step.action == "write" and expected != actual:
+            definition = self.client.execute(f"DESCRIBE TABLE {TABLE}").rows[0][3] or ""
+            allowed.what_conditions_found(step.names, definition, expected, actual)
         self.report.totals["reads of a view that Cassandra got wrong"] += step.view_was_wrong
         require_equal(kind, expected, actual)
 

@@ -1,16 +1,15 @@
-//! Defining keyspaces and tables.
+//! The options of keyspaces and tables.
 
-use barrow_engine::{ColumnDefinition, Schema, TableOptions};
+use barrow_engine::TableOptions;
 
 use crate::error::{Error, Report, Result, code};
 use crate::settings::{self, FAILURE_THRESHOLD, WARN_THRESHOLD};
-use crate::syntax::{CreateTable, Name, Property};
+use crate::syntax::{Name, Property};
 use crate::write::TTL_SECONDS_MAX;
 
-const NAME_BYTES_MAX: usize = 255;
 const KEYSPACE_TUNING_OPTIONS: [&str; 2] = ["replication", "durable_writes"];
 /// Cassandra's, accepted so that existing schemas load.
-const TABLE_TUNING_OPTIONS: [&str; 18] = [
+const TABLE_TUNING_OPTIONS: [&str; 19] = [
     "additional_write_policy",
     "allow_auto_snapshot",
     "bloom_filter_fp_chance",
@@ -21,6 +20,7 @@ const TABLE_TUNING_OPTIONS: [&str; 18] = [
     "crc_check_chance",
     "dclocal_read_repair_chance",
     "extensions",
+    "id",
     "incremental_backups",
     "max_index_interval",
     "memtable",
@@ -30,17 +30,6 @@ const TABLE_TUNING_OPTIONS: [&str; 18] = [
     "read_repair_chance",
     "speculative_retry",
 ];
-
-pub(crate) fn check_name(name: &Name) -> Result<()> {
-    match name.text.len() {
-        ..=NAME_BYTES_MAX => Ok(()),
-        _ => Err(Error::new(
-            code::LIMIT_EXCEEDED,
-            format!("a name is at most {NAME_BYTES_MAX} bytes long"),
-        )
-        .at(name.at)),
-    }
-}
 
 fn no_effect(names: &[&str]) -> Vec<Report> {
     let verb = if names.len() == 1 { "has" } else { "have" };
@@ -107,58 +96,19 @@ fn set_table_option(options: &mut TableOptions, option: &Name, value: &str) -> R
     Ok(())
 }
 
-pub(crate) fn schema_of(table: &CreateTable) -> Result<Schema> {
-    let invalid = |name: &Name, message: &str| {
-        Error::new(code::INVALID_DEFINITION, format!("\"{}\" {message}", name.text)).at(name.at)
-    };
-    if table.partition_key.is_empty() {
-        return Err(invalid(&table.table.table, "needs a primary key")
-            .with_hint("Add PRIMARY KEY (partition key, clustering columns)."));
-    }
-    for (position, (name, _)) in table.clustering_order.iter().enumerate() {
-        if table.clustering.get(position).is_none_or(|clustering| clustering.text != name.text) {
-            return Err(invalid(name, "is not the next clustering column")
-                .with_hint("CLUSTERING ORDER BY lists them as the key does."));
-        }
-    }
-    let directions = table
-        .partition_key
-        .iter()
-        .map(|_| false)
-        .chain(table.clustering_order.iter().map(|(_, descending)| *descending));
-    let mut key = Vec::new();
-    for (name, descending) in table
-        .partition_key
-        .iter()
-        .chain(&table.clustering)
-        .zip(directions.chain(std::iter::repeat(false)))
-    {
-        let index = table.columns.iter().position(|column| column.name.text == name.text);
-        let unknown = || {
-            Error::new(
-                code::UNKNOWN_COLUMN,
-                format!("key column \"{}\" is not declared", name.text),
-            )
-            .at(name.at)
-        };
-        key.push((index.ok_or_else(unknown)?, descending));
-    }
-
-    let mut definitions = Vec::new();
-    for (index, column) in table.columns.iter().enumerate() {
-        check_name(&column.name)?;
-        if column.not_null && !key.iter().any(|(key_index, _)| *key_index == index) {
-            return Err(Error::unsupported(
-                "NOT NULL outside the primary key",
-                "Leave it out, and check in the application.",
-            )
-            .at(column.name.at));
-        }
-        definitions.push(ColumnDefinition {
-            name: column.name.text.clone(),
-            column_type: column.column_type,
-            is_static: column.is_static,
-        });
-    }
-    Ok(Schema::new(definitions, &key, table.partition_key.len())?)
+/// Each option that has a value, as a statement would set it.
+pub(crate) fn option_texts(options: &TableOptions) -> Vec<(&'static str, String)> {
+    let texts = [
+        ("comment", Some(format!("'{}'", options.comment.replace('\'', "''")))),
+        ("default_time_to_live", Some(options.default_time_to_live.to_string())),
+        ("gc_grace_seconds", Some(options.gc_grace_seconds.to_string())),
+        ("purge_deadline_seconds", Some(options.purge_deadline_seconds.to_string())),
+        (
+            FAILURE_THRESHOLD,
+            options.tombstone_failure_threshold.map(|threshold| threshold.to_string()),
+        ),
+        (WARN_THRESHOLD, options.tombstone_warn_threshold.map(|threshold| threshold.to_string())),
+        ("undelete", Some(options.undelete.to_string())),
+    ];
+    texts.into_iter().filter_map(|(name, text)| Some((name, text?))).collect()
 }

@@ -1,0 +1,223 @@
+//! What a commit will do to one table: a log record while that is small, and else segments.
+
+use std::sync::Arc;
+
+use crate::cell::{Cell, Cells};
+use crate::chunk_file::UnlistedFile;
+use crate::engine::Core;
+use crate::error::{Error, Result};
+use crate::key::{KEY_BYTES_MAX, KeyRange};
+use crate::log::PREFIX_BYTES;
+use crate::memtable::Memtable;
+use crate::mutation::{self, Mutation};
+use crate::reconcile::{reconcile, reconcile_with_history};
+use crate::row::{self, Base};
+use crate::segment::{Segment, SegmentEntry, SegmentWriter};
+use crate::sorter::Sorter;
+use crate::sources::Sources;
+use crate::span::{Covers, Span};
+use crate::table::Table;
+use crate::tally::Counts;
+use crate::time::{SeqNo, Timestamp};
+
+pub(crate) struct Changes<'a> {
+    pub core: &'a Arc<Core>,
+    pub table: &'a Arc<Table>,
+    /// Mutations, after room for the log's prefix.
+    pub record: Vec<u8>,
+    /// Of the record.
+    pub max_timestamp: Timestamp,
+    pub mutations: usize,
+    pub tombstones: Counts,
+    /// What no longer fitted in the record.
+    overflow: Option<Box<Overflow>>,
+    pub segments: Vec<NewSegment>,
+    /// Whether a tombstone hid a value as the overflow was merged.
+    hid_own_value: bool,
+}
+
+struct Overflow {
+    rows: Sorter,
+    spans: Vec<Span>,
+}
+
+/// A segment that the manifest does not list yet.
+pub(crate) struct NewSegment {
+    pub file: UnlistedFile,
+    pub segment: Arc<Segment>,
+}
+
+impl NewSegment {
+    pub fn open(core: &Core, table: &Table, file: UnlistedFile, time_offset: Base) -> Result<Self> {
+        let entry = SegmentEntry { id: file.id, time_offset };
+        let segment = Segment::open(&core.directory, entry, &table.schema, &core.cache)?;
+        Ok(Self { file, segment })
+    }
+}
+
+pub(crate) fn check_key(key: &[u8]) -> Result<()> {
+    match key.len() {
+        ..=KEY_BYTES_MAX => Ok(()),
+        len => Err(Error::LimitExceeded(format!(
+            "the primary key takes {len} bytes; the limit is {KEY_BYTES_MAX}"
+        ))),
+    }
+}
+
+impl<'a> Changes<'a> {
+    /// Only the capacity of `record` is used.
+    pub fn new(core: &'a Arc<Core>, table: &'a Arc<Table>, mut record: Vec<u8>) -> Self {
+        record.clear();
+        record.resize(PREFIX_BYTES, 0);
+        Self {
+            core,
+            table,
+            record,
+            max_timestamp: Timestamp::MIN,
+            mutations: 0,
+            tombstones: Counts::default(),
+            overflow: None,
+            segments: Vec::new(),
+            hid_own_value: false,
+        }
+    }
+
+    pub fn body(&self) -> &[u8] {
+        &self.record[PREFIX_BYTES..]
+    }
+
+    pub fn fits_log(&self) -> bool {
+        self.overflow.is_none() && self.segments.is_empty()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.fits_log() && self.body().is_empty()
+    }
+
+    #[inline]
+    pub fn put(&mut self, key: &[u8], cells: &[Cell]) -> Result<()> {
+        check_key(key)?;
+        let Some(max_timestamp) = cells.iter().map(|cell| cell.timestamp).max() else {
+            return Ok(());
+        };
+        self.tombstones.add_written(&self.table.schema, cells);
+        mutation::encode_row(self.table.id, key, cells, &mut self.record);
+        self.note_mutation(max_timestamp)
+    }
+
+    pub fn put_span(&mut self, span: &Span) -> Result<()> {
+        check_key(&span.range.start)?;
+        self.tombstones.add(span.level.kind(), Some(span.deletion.cause), 1);
+        mutation::encode_span(self.table.id, span, &mut self.record);
+        self.note_mutation(span.deletion.timestamp)
+    }
+
+    #[inline]
+    fn note_mutation(&mut self, timestamp: Timestamp) -> Result<()> {
+        self.mutations += 1;
+        self.max_timestamp = self.max_timestamp.max(timestamp);
+        if self.body().len() > self.core.budget.logged_commit_bytes {
+            self.move_to_overflow()?;
+        }
+        Ok(())
+    }
+
+    fn move_to_overflow(&mut self) -> Result<()> {
+        let overflow = self.overflow.get_or_insert_with(|| {
+            Box::new(Overflow { rows: Sorter::new(self.core.clone()), spans: Vec::new() })
+        });
+        for mutation in mutation::decode(&self.record[PREFIX_BYTES..]) {
+            match mutation?.1 {
+                Mutation::Row { key, row } => overflow.rows.push(key, row)?,
+                Mutation::Span(span) => overflow.spans.push(span),
+            }
+        }
+        self.record.truncate(PREFIX_BYTES);
+        Ok(())
+    }
+
+    /// Leaves nothing but the record and segments.
+    #[inline]
+    pub fn settle(&mut self) -> Result<()> {
+        if self.overflow.is_some() { self.move_to_segment() } else { Ok(()) }
+    }
+
+    /// Leaves nothing but segments.
+    pub fn move_to_segment(&mut self) -> Result<()> {
+        if self.overflow.is_none() && self.body().is_empty() {
+            return Ok(());
+        }
+        self.move_to_overflow()?;
+        let overflow = self.overflow.take().expect("it was just filled");
+        let core = self.core;
+        if let Some(file) = core.blocking(|| self.write_segment(*overflow))? {
+            self.segments.push(NewSegment::open(core, self.table, file, Base::default())?);
+        }
+        Ok(())
+    }
+
+    fn write_segment(
+        &mut self,
+        Overflow { rows, spans }: Overflow,
+    ) -> Result<Option<UnlistedFile>> {
+        let (schema, covers) = (&self.table.schema, Covers::new(&spans, &KeyRange::all()));
+        let mut segment =
+            SegmentWriter::create(&self.core.directory, schema, self.table.block_rows)?;
+        let join = |_: &[u8], row: &mut Vec<u8>, later: &[u8]| {
+            let (earlier, mut cells) = (std::mem::take(row), Cells::new());
+            row::decode(&earlier, &mut cells).and_then(|()| row::decode(later, &mut cells))?;
+            reconcile_with_history(&mut cells, None, schema, |cell, _| {
+                self.hid_own_value |= !cell.is_deleted();
+            });
+            row::encode(&cells, row);
+            Ok(())
+        };
+        rows.finish(join, |key, row| {
+            let mut cells = Cells::new();
+            row::decode(row, &mut cells)?;
+            reconcile(&mut cells, None, schema);
+            segment.push_row(key, &cells)
+        })?;
+        covers.pieces.into_iter().try_for_each(|piece| segment.push_span(piece))?;
+        segment.finish()
+    }
+
+    /// The changes alone, to be read.
+    pub fn sources(&mut self) -> Result<Sources> {
+        self.settle()?;
+        let memtable = Memtable::new();
+        memtable.begin_commit(SeqNo::FIRST, self.max_timestamp);
+        for mutation in mutation::decode(self.body()) {
+            memtable.apply(SeqNo::FIRST, mutation?.1, &self.table.schema)?;
+        }
+        Ok(Sources::uncommitted(self.table, &memtable, &self.segments))
+    }
+
+    pub fn hides_own_value(&mut self) -> Result<bool> {
+        let sources = self.sources()?;
+        let mut hides = self.hid_own_value;
+        sources.for_each_version(KeyRange::all(), |_, cells, cover| {
+            reconcile_with_history(cells, cover, &sources.schema, |cell, _| {
+                hides |= !cell.is_deleted();
+            });
+            Ok(())
+        })?;
+        Ok(hides)
+    }
+}
+
+/// The keys that some mutations and segments touch; for a segment, more than those.
+pub(crate) fn touched<'a>(
+    body: &'a [u8],
+    segments: &'a [NewSegment],
+) -> impl Iterator<Item = KeyRange> + 'a {
+    let written = mutation::decode(body).flatten().map(|(_, mutation)| match mutation {
+        Mutation::Row { key, .. } => KeyRange::only(key),
+        Mutation::Span(span) => span.range,
+    });
+    let stored = segments.iter().flat_map(|NewSegment { segment, .. }| {
+        let pages = segment.span_pages.iter().flatten().map(|page| page.range.clone());
+        segment.blocks.iter().map(|block| block.range.clone()).chain(pages)
+    });
+    written.chain(stored)
+}
