@@ -66,7 +66,7 @@ pub use directory::FileId;
 pub use engine::Engine;
 pub use error::{Error, Malformed, Object, Result};
 pub use history::Hidden;
-pub use inspect::{StoredTombstone, StoredTombstones};
+pub use inspect::*;
 pub use key::{Key, KeyRange};
 pub use load::{Load, SortedLoad};
 pub use options::Options;

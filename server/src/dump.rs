@@ -35,7 +35,7 @@ impl<W: io::Write> io::Write for QuietOnClose<W> {
 }
 
 pub fn load(data: &Path, table: &str, files: &[PathBuf]) -> anyhow::Result<()> {
-    crate::log_to_stderr(&["barrow_engine"]);
+    crate::logging::to_stderr(&["barrow_engine"], Default::default());
     ensure!(
         data.is_dir(),
         "there is no database in {}; create the table with barrow run first",

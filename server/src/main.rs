@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
-use barrow_server::{Format, ScriptSource, explain_error};
+use barrow_server::{Format, ScriptSource, ServeOptions, explain_error};
 use barrow_sql::{Config, THREAD_STACK_BYTES};
 use clap::{Args, Parser, Subcommand};
 
@@ -23,12 +23,8 @@ struct Cli {
 enum Command {
     /// Serve Postgres clients.
     Serve {
-        /// The data directory. It is created if need be.
-        #[arg(long, value_name = "DIR", default_value = "barrow-data")]
-        data: PathBuf,
-        /// A loopback address and port.
-        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5442")]
-        listen: String,
+        #[command(flatten)]
+        options: ServeOptions,
         #[command(flatten)]
         settings: Settings,
     },
@@ -66,6 +62,16 @@ enum Command {
         /// Arrays or JSON Lines; - is standard input.
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
+    },
+    /// Print one HTML page on the tombstones of every table. Works beside a server.
+    Report {
+        #[arg(long, value_name = "DIR")]
+        data: PathBuf,
+    },
+    /// Check every checksum and invariant, and name any damaged file. Works beside a server.
+    Verify {
+        #[arg(long, value_name = "DIR")]
+        data: PathBuf,
     },
 }
 
@@ -105,9 +111,11 @@ impl Settings {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Serve { data, listen, settings } => {
-            barrow_server::serve(&data, &listen, settings.read()?).map(|()| ExitCode::SUCCESS)
+        Command::Serve { options, settings } => {
+            barrow_server::serve(&options, settings.read()?).map(|()| ExitCode::SUCCESS)
         }
+        Command::Report { data } => barrow_server::report(&data).map(|()| ExitCode::SUCCESS),
+        Command::Verify { data } => barrow_server::verify(&data).map(|()| ExitCode::SUCCESS),
         Command::Dump { data, lines, table } => {
             barrow_server::dump(&data, &table, lines).map(|()| ExitCode::SUCCESS)
         }

@@ -37,7 +37,11 @@ pub(crate) fn schema(command: &Command) -> Option<SchemaRef> {
 
 pub(crate) fn run(command: &Command, shared: &Shared, settings: &mut Settings) -> Result<Response> {
     let Shared { engine, config, .. } = shared;
-    let scope = Scope { catalog: engine.catalog(), search_path: settings.search_path.clone() };
+    let scope = Scope {
+        catalog: engine.catalog(),
+        search_path: settings.search_path.clone(),
+        access: barrow_engine::Access::Admin,
+    };
     let done = |tag, notices| Ok(Response::done(tag, None, notices));
     let rows = |tag, columns| {
         Ok(Response::batch(

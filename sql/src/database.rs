@@ -4,10 +4,12 @@ use std::sync::{Arc, OnceLock};
 use barrow_engine::Engine;
 use tempfile::TempDir;
 
+use crate::client::Client;
 use crate::error::{Error, Result, code};
 use crate::query::Analytics;
 use crate::session::Session;
 use crate::settings::Config;
+use crate::statistics::Statistics;
 
 /// An open database. Clones share it, and it closes when they and their sessions are gone.
 #[derive(Clone)]
@@ -18,6 +20,7 @@ pub(crate) struct Shared {
     analytics: OnceLock<Result<Analytics>>,
     pub engine: Engine,
     pub config: Config,
+    pub statistics: Statistics,
     /// Dropped last, once the engine has closed.
     _temporary: Option<TempDir>,
 }
@@ -47,12 +50,18 @@ impl Database {
             analytics: OnceLock::new(),
             engine,
             config,
+            statistics: Statistics::default(),
             _temporary: temporary,
         })))
     }
 
     pub fn session(&self) -> Session {
-        Session::new(self.0.clone())
+        self.session_for(Client::default())
+    }
+
+    /// A session with the rights of a network client.
+    pub fn session_for(&self, client: Client) -> Session {
+        Session::new(self.0.clone(), client)
     }
 
     /// The storage engine, for maintenance that SQL has no words for.

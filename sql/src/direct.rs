@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema as ArrowSchema, SchemaRef};
+use barrow_engine::ServerTime;
 use barrow_engine::{
     ColumnType, Engine, Output, Projection, Role, ScalarType, Scan, Schema, SeqNo, Snapshot, Table,
 };
@@ -243,6 +244,7 @@ impl DirectRead {
         &self,
         engine: &Engine,
         own_seq: SeqNo,
+        began_at: Option<ServerTime>,
         parameters: &[Value],
     ) -> Result<Option<Source>> {
         let schema = &*self.table.schema;
@@ -252,7 +254,9 @@ impl DirectRead {
             return Ok(None);
         }
         let snapshot = engine.snapshot(&self.table, own_seq);
-        let Some(key) = self.filter.only_prefix(schema, &Inputs::new(parameters, snapshot.now))?
+        let Some(key) = self
+            .filter
+            .only_prefix(schema, &Inputs::new(parameters, began_at.unwrap_or(snapshot.now)))?
         else {
             return Ok(None);
         };
@@ -266,12 +270,11 @@ impl DirectRead {
     }
 
     #[inline]
-    pub fn scan(&self, snapshot: Snapshot, parameters: &[Value]) -> Result<Scan> {
-        let inputs = Inputs::new(parameters, snapshot.now);
+    pub fn scan(&self, snapshot: Snapshot, inputs: &Inputs) -> Result<Scan> {
         let limit = match self
             .limit
             .as_ref()
-            .map(|limit| limit.evaluate_as(&LIMIT_TYPE, &inputs))
+            .map(|limit| limit.evaluate_as(&LIMIT_TYPE, inputs))
             .transpose()?
             .as_deref()
         {
@@ -281,7 +284,7 @@ impl DirectRead {
             Some(Value::Int(limit)) => Some(*limit as usize),
             _ => None,
         };
-        let ranges = self.filter.ranges(&self.table.schema, &inputs)?;
+        let ranges = self.filter.ranges(&self.table.schema, inputs)?;
         Ok(Scan::new(snapshot, self.projection.clone(), ranges).ordered(self.reversed, limit))
     }
 }

@@ -36,6 +36,7 @@ pub mod code {
     pub const UNKNOWN_SAVEPOINT: &str = "3B001";
     pub const UNKNOWN_SCHEMA: &str = "3F000";
     pub const SERIALIZATION_FAILURE: &str = "40001";
+    pub const NO_PRIVILEGE: &str = "42501";
     pub const SYNTAX: &str = "42601";
     pub const DUPLICATE_COLUMN: &str = "42701";
     pub const AMBIGUOUS_COLUMN: &str = "42702";
@@ -60,11 +61,14 @@ pub mod code {
     pub const OUT_OF_MEMORY: &str = "53200";
     pub const LIMIT_EXCEEDED: &str = "54000";
     pub const TOO_COMPLEX: &str = "54001";
+    pub const WRONG_STATE: &str = "55000";
     pub const IN_USE: &str = "55006";
     pub const FIXED_SETTING: &str = "55P02";
     pub const CANCELED: &str = "57014";
     pub const SHUTDOWN: &str = "57P01";
     pub const IO: &str = "58030";
+    pub const NO_FILE: &str = "58P01";
+    pub const FILE_EXISTS: &str = "58P02";
     pub const INTERNAL: &str = "XX000";
     pub const CORRUPT: &str = "XX001";
 }

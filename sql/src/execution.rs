@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use barrow_engine::{Counts, Engine, SeqNo, ServerTime, Transaction};
 
+use crate::client::Client;
 use crate::database::Shared;
 use crate::direct::DirectRead;
 use crate::error::Result;
@@ -16,6 +17,7 @@ use crate::value::Value;
 pub(crate) struct Execution<'a> {
     pub shared: &'a Arc<Shared>,
     pub settings: &'a Settings,
+    pub client: &'a Client,
     pub parameters: &'a [Value],
     pub meter: &'a Arc<Meter>,
     /// The previous statement's.
@@ -23,6 +25,8 @@ pub(crate) struct Execution<'a> {
     /// The session's last commit, which it sees even before that is durable.
     pub own_seq: SeqNo,
     pub transaction: Option<&'a Transaction>,
+    /// When the transaction began, which `now()` tells throughout it.
+    pub began_at: Option<ServerTime>,
 }
 
 impl Execution<'_> {
@@ -37,8 +41,10 @@ impl Execution<'_> {
 
     #[inline]
     pub fn scan(&self, direct: &DirectRead, always_reports: bool) -> Result<MeteredScan> {
-        let scan =
-            direct.scan(self.engine().snapshot(&direct.table, self.own_seq), self.parameters)?;
+        let mut snapshot = self.engine().snapshot(&direct.table, self.own_seq);
+        self.transaction.iter().try_for_each(|own| own.add_to(&mut snapshot))?;
+        let inputs = self.inputs(snapshot.now);
+        let scan = direct.scan(snapshot, &inputs)?;
         Ok(MeteredScan::new(scan, self.meter.clone(), 0, always_reports))
     }
 
@@ -46,11 +52,11 @@ impl Execution<'_> {
     pub fn start(&self, query: &Query, seq: SeqNo) -> Result<Running> {
         let physical =
             self.engine().blocking(|| surviving_panics(|| query.instantiate(self, seq)))?;
-        physical.start(self.shared, query.schema.clone())
+        physical.start(self, query.schema.clone())
     }
 
     #[inline]
     pub fn inputs(&self, now: ServerTime) -> Inputs<'_> {
-        Inputs::new(self.parameters, now)
+        Inputs::new(self.parameters, self.began_at.unwrap_or(now))
     }
 }

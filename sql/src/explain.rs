@@ -22,9 +22,10 @@ fn tombstone_line(verb: &str, counts: &Counts) -> String {
     format!("Tombstones {verb}: {} ({})", counts.total(), meter::by_kind(counts))
 }
 
-fn drain(mut scan: MeteredScan) -> Result<u64> {
+fn drain(mut scan: MeteredScan, execution: &Execution) -> Result<u64> {
     let mut rows = 0;
     while let Some(batch) = scan.next_batch()? {
+        execution.meter.check_running()?;
         rows += batch.rows as u64;
     }
     Ok(rows)
@@ -50,18 +51,21 @@ pub(crate) fn run(
                 direct.table.name,
                 if direct.reversed { ", in reverse" } else { "" }
             ));
-            rows = drain(execution.scan(direct, true)?)?;
+            rows = drain(execution.scan(direct, true)?, execution)?;
         }
         Plan::Query(query) => {
             let physical = surviving_panics(|| query.instantiate(execution, execution.own_seq))?;
             lines.extend(physical.describe().lines().map(String::from));
             if analyze {
-                let mut running = physical.start(execution.shared, query.schema.clone())?;
+                let mut running = physical.start(execution, query.schema.clone())?;
                 while let Some(batch) = running.next_batch()? {
                     rows += batch.num_rows() as u64;
                 }
             } else {
-                physical.scans().into_iter().try_for_each(|scan| drain(scan).map(drop))?;
+                physical
+                    .scans()
+                    .into_iter()
+                    .try_for_each(|scan| drain(scan, execution).map(drop))?;
             }
         }
         Plan::Writes(writes) => {
@@ -69,11 +73,9 @@ pub(crate) fn run(
             written = Some(writes.run(execution, analyze)?);
         }
         Plan::Json(inner) => return run(inner, analyze, execution),
-        Plan::Copy(_) | Plan::Piece | Plan::Explain { .. } | Plan::Command(_) => {
-            unreachable!("the parser allows none of these")
-        }
+        Plan::Catalog(_) => lines.push("Read of the catalog".into()),
+        _ => unreachable!("the parser allows no other"),
     }
-
     match &written {
         Some(written) => {
             lines.push(format!("Rows affected: {}", written.rows));

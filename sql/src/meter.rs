@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use barrow_engine::{Batch, Counts, Kind, Scan, Table, Tally, Threshold};
+use barrow_engine::{Access, Batch, Counts, Kind, Scan, Table, Tally, Threshold};
 use parking_lot::Mutex;
 
 use crate::error::{Error, Report, Result, code};
+use crate::interrupt::Interrupt;
 use crate::key_text;
 use crate::settings::{
     DEFAULT_FAILURE_THRESHOLD, DEFAULT_WARN_THRESHOLD, FAILURE_THRESHOLD, Settings, WARN_THRESHOLD,
@@ -27,6 +28,9 @@ impl From<&Settings> for Thresholds {
 pub(crate) struct Meter {
     session: Thresholds,
     server: Thresholds,
+    /// The worst partition may be a deleted one, whose key only an admin may see.
+    shows_keys: bool,
+    interrupt: Interrupt,
     state: Mutex<State>,
 }
 
@@ -36,6 +40,7 @@ struct State {
     reads: Vec<Read>,
     written: Counts,
     is_unlimited: bool,
+    lacks_default_limit: bool,
 }
 
 /// What one scan has passed so far.
@@ -117,8 +122,19 @@ impl Drop for MeteredScan {
 }
 
 impl Meter {
-    pub fn new(session: Thresholds, server: Thresholds) -> Arc<Self> {
-        Arc::new(Self { session, server, state: Mutex::default() })
+    pub fn new(
+        session: Thresholds,
+        server: Thresholds,
+        access: Access,
+        interrupt: Interrupt,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            session,
+            server,
+            shows_keys: access == Access::Admin,
+            interrupt,
+            state: Mutex::default(),
+        })
     }
 
     pub fn set_written(&self, written: Counts) {
@@ -130,8 +146,15 @@ impl Meter {
         self.state.lock().reads.clear();
     }
 
+    /// Fails once the statement is canceled or out of time.
+    #[inline]
     pub fn check_running(&self) -> Result<()> {
-        Ok(())
+        self.interrupt.check()
+    }
+
+    /// From now on it aborts only at a threshold that someone set.
+    pub fn lift_default_limit(&self) {
+        self.state.lock().lacks_default_limit = true;
     }
 
     /// From now on it only counts.
@@ -172,7 +195,7 @@ impl Meter {
 
     /// Returns whether a higher count could abort the scan.
     fn report(&self, number: usize, scan: &Scan) -> Result<bool> {
-        let (table, State { reads, is_unlimited, .. }) =
+        let (table, State { reads, is_unlimited, lacks_default_limit, .. }) =
             (&scan.snapshot().table, &mut *self.state.lock());
         let index =
             reads.binary_search_by_key(&number, |read| read.number).unwrap_or_else(|index| {
@@ -189,7 +212,7 @@ impl Meter {
         let pick = |thresholds: Thresholds| thresholds.failure;
         let set = self.limit(table, pick).threshold;
         let threshold = set.unwrap_or(DEFAULT_FAILURE_THRESHOLD);
-        if threshold == Threshold::Off || *is_unlimited {
+        if threshold == Threshold::Off || *is_unlimited || *lacks_default_limit && set.is_none() {
             return Ok(false);
         }
         let counts = sum(self.under_same_limit(reads, table, pick));
@@ -199,8 +222,8 @@ impl Meter {
         {
             return Ok(true);
         }
-        let total =
-            Total::of(self.under_same_limit(reads, table, pick)).expect("this read is among them");
+        let total = Total::of(self.under_same_limit(reads, table, pick), self.shows_keys)
+            .expect("this read is among them");
         let message = format!(
             "Scanned over {threshold} tombstones in {}; query aborted (see {FAILURE_THRESHOLD})",
             total.table.name
@@ -224,7 +247,7 @@ impl Meter {
             let is_first = group.clone().next().is_some_and(|first| first.number == read.number);
             if is_first
                 && threshold.is_exceeded_by(sum(group.clone()).total())
-                && let Some(total) = Total::of(group)
+                && let Some(total) = Total::of(group, self.shows_keys)
             {
                 let Total { table, counts, live_rows, .. } = &total;
                 let message = format!(
@@ -252,7 +275,7 @@ impl Meter {
     }
 
     pub fn total(&self) -> Option<Total> {
-        Total::of(self.state.lock().reads.iter())
+        Total::of(self.state.lock().reads.iter(), self.shows_keys)
     }
 }
 
@@ -268,7 +291,7 @@ pub(crate) fn by_kind(counts: &Counts) -> String {
 }
 
 impl Total {
-    fn of<'a>(reads: impl Iterator<Item = &'a Read> + Clone) -> Option<Self> {
+    fn of<'a>(reads: impl Iterator<Item = &'a Read> + Clone, shows_keys: bool) -> Option<Self> {
         let of_table = |table: &'a Arc<Table>| {
             reads.clone().filter(move |read| Arc::ptr_eq(&read.table, table))
         };
@@ -278,7 +301,7 @@ impl Total {
             .min_by_key(|table| std::cmp::Reverse(sum(of_table(table)).total()))?;
         let mut tally = Tally::default();
         of_table(table).for_each(|read| tally.append(&read.tally));
-        let worst_partition = tally.worst_partition().map(|(key, count)| {
+        let worst_partition = tally.worst_partition().filter(|_| shows_keys).map(|(key, count)| {
             format!("({}), with {count}", key_text::partition(&table.schema, key))
         });
         Some(Self {

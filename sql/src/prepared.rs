@@ -13,12 +13,15 @@ use crate::database::Shared;
 use crate::direct::DirectRead;
 use crate::error::{Error, Result};
 use crate::explain;
+use crate::lifecycle::LifecyclePlan;
 use crate::open_batch::OpenBatch;
+use crate::pg_catalog::CatalogQuery;
 use crate::planner::Planner;
 use crate::query::Query;
 use crate::response;
 use crate::scope::Scope;
 use crate::settings::Settings;
+use crate::statistics;
 use crate::syntax::{Body, Command, Statement};
 use crate::write::Writes;
 
@@ -28,6 +31,7 @@ pub struct Prepared {
     pub(crate) parameter_types: Vec<ColumnType>,
     pub(crate) schema: Option<SchemaRef>,
     pub(crate) bound: Mutex<Arc<Bound>>,
+    pub(crate) statistics: statistics::Entry,
 }
 
 /// A plan, and what it depends on.
@@ -47,6 +51,8 @@ pub(crate) enum Plan {
     /// Of a batch that is not whole yet.
     Piece,
     Copy(CopyPlan),
+    Catalog(CatalogQuery),
+    Lifecycle(LifecyclePlan),
     Explain {
         analyze: bool,
         plan: Box<Plan>,
@@ -81,8 +87,11 @@ impl Bound {
         settings: &Settings,
     ) -> Result<(Self, Vec<ColumnType>)> {
         let catalog_version = shared.engine.catalog_version();
-        let scope =
-            Scope { catalog: shared.engine.catalog(), search_path: settings.search_path.clone() };
+        let scope = Scope {
+            catalog: shared.engine.catalog(),
+            search_path: settings.search_path.clone(),
+            access: barrow_engine::Access::Admin,
+        };
         let mut planner = Planner {
             shared,
             scope: &scope,
@@ -141,6 +150,11 @@ impl Plan {
                     .then(|| DirectRead::bind(query, planner.scope, &mut planner.binder));
                 let plan = match direct.transpose()?.flatten() {
                     Some(direct) => Self::Direct(direct),
+                    None if let Some(catalog) =
+                        CatalogQuery::bind(query, planner.scope, &mut planner.binder)? =>
+                    {
+                        Self::Catalog(catalog)
+                    }
                     None => Self::Query(planner.query(query.clone())?),
                 };
                 if *as_json { Self::Json(plan.into()) } else { plan }
@@ -154,6 +168,7 @@ impl Plan {
                 analyze: *analyze,
                 plan: Self::bind(body, settings, planner)?.into(),
             },
+            Body::Lifecycle(lifecycle) => Self::Lifecycle(LifecyclePlan::bind(lifecycle, planner)?),
             Body::Command(command) => Self::Command(command.clone()),
         })
     }
@@ -166,6 +181,8 @@ impl Plan {
             Self::Writes(writes) => writes.schema().cloned(),
             Self::Explain { .. } => Some(explain::schema()),
             Self::Command(command) => command::schema(command),
+            Self::Catalog(query) => Some(query.schema.clone()),
+            Self::Lifecycle(plan) => plan.schema(),
             Self::Piece | Self::Copy(_) => None,
         }
     }

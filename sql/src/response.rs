@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use crate::error::{Report, Result};
 use crate::meter::{Meter, MeteredScan};
 use crate::query::Running;
+use crate::statistics::Call;
 use crate::value::Value;
 use crate::value::json::Style;
 use crate::write::Written;
@@ -35,6 +36,12 @@ pub(crate) enum Source {
     Returned(std::vec::IntoIter<RecordBatch>),
     /// Each row of another result as one JSON object.
     Json(Box<Response>),
+    /// Rows of a cursor.
+    Fetched(Box<dyn RowStream>),
+}
+
+pub(crate) trait RowStream: Send {
+    fn step(&mut self, notices: &mut Vec<Report>) -> Result<Step>;
 }
 
 /// One step of reading a result.
@@ -83,6 +90,22 @@ impl Response {
         }
     }
 
+    /// The same rows under another command tag.
+    pub(crate) fn tagged(self, command: &'static str) -> Self {
+        Self { command, ..self }
+    }
+
+    pub(crate) fn with_notices(mut self, notices: impl IntoIterator<Item = Report>) -> Self {
+        self.notices.extend(notices);
+        self
+    }
+
+    /// `meter` is that of the statement, if it has one.
+    #[inline]
+    pub(crate) fn observed(self, _call: Call, _meter: Option<&Arc<Meter>>) -> Self {
+        self
+    }
+
     pub(crate) fn into_json(mut self) -> Self {
         let meter = self.meter.take();
         Self::select(json_schema(), Source::Json(self.into()), meter)
@@ -129,7 +152,7 @@ impl Response {
             }
         }
         if let (Ok(Step::Rows(batch)), Some(count)) = (&step, &mut self.count)
-            && self.command == "SELECT"
+            && matches!(self.command, "SELECT" | "FETCH" | "COPY")
         {
             *count += batch.num_rows() as u64;
         }
@@ -138,6 +161,10 @@ impl Response {
 
     #[inline]
     fn read(&mut self) -> Result<Step> {
+        if let (Some(meter), Source::Scan(_)) = (&self.meter, &self.source) {
+            meter.check_running()?;
+        }
+
         let batch = match (&mut self.source, &self.schema) {
             (Source::Scan(scan), Some(schema)) => match scan.next_batch()? {
                 Some(batch) if batch.rows == 0 => return Ok(Step::Progress),
@@ -146,6 +173,7 @@ impl Response {
             },
             (Source::Query(running), _) => running.next_batch()?,
             (Source::Returned(batches), _) => batches.next(),
+            (Source::Fetched(rows), _) => return rows.step(&mut self.notices),
             (Source::Json(rows), _) => match rows.step()? {
                 Step::Rows(batch) => Some(as_json(&batch)?),
                 other => return Ok(other),

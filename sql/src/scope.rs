@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use barrow_engine::{self as engine, Catalog, Object, Table, TableName, UserType};
+use barrow_engine::{self as engine, Access, Catalog, Object, Table, TableName, UserType};
 use sqlparser::ast::ObjectName;
 
+use crate::client::denied;
 use crate::error::{Error, Result, code};
 use crate::syntax::{self, Name, TableRef};
 
@@ -14,9 +15,20 @@ pub(crate) const SYSTEM_KEYSPACE: &str = "system";
 pub(crate) struct Scope {
     pub catalog: Arc<Catalog>,
     pub search_path: Arc<[String]>,
+    pub access: Access,
 }
 
 impl Scope {
+    /// Fails unless the client may do `what`.
+    pub fn require(&self, needed: Access, what: &str) -> Result<()> {
+        let role = match needed {
+            _ if self.access >= needed => return Ok(()),
+            Access::Admin => "an admin",
+            _ => "a role that may write",
+        };
+        Err(denied(format!("permission denied: {what} needs {role}")))
+    }
+
     pub fn find(&self, keyspace: Option<&str>, table: &str) -> Option<Arc<Table>> {
         let within = |keyspace: &str| {
             self.catalog.tables.get(&TableName { keyspace: keyspace.into(), table: table.into() })

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use barrow_engine::{ColumnType, SeqNo};
 
+use crate::client::Client;
 use crate::copy::CopyIn;
 use crate::database::Shared;
 use crate::error::{Error, Result, code};
 use crate::execution::Execution;
+use crate::interrupt::Interrupt;
 use crate::meter::{Meter, Thresholds};
 use crate::open_batch::OpenBatch;
 use crate::prepared::{Bound, Plan, Prepared};
@@ -21,6 +23,8 @@ use crate::{command, explain};
 
 pub struct Session {
     shared: Arc<Shared>,
+    client: Client,
+    interrupt: Interrupt,
     settings: Settings,
     last_meter: Option<Arc<Meter>>,
     own_seq: SeqNo,
@@ -31,10 +35,12 @@ pub struct Session {
 }
 
 impl Session {
-    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>, client: Client) -> Self {
         let settings = shared.config.session_settings();
         Self {
             shared,
+            client,
+            interrupt: Interrupt::new(),
             settings,
             last_meter: None,
             own_seq: SeqNo::default(),
@@ -100,6 +106,7 @@ impl Session {
             Bound::new(&statement, &self.batch, declared, &self.shared, &self.settings)
                 .inspect_err(|_| self.note_failure(&statement))?;
         Ok(Prepared {
+            statistics: self.shared.statistics.entry(&statement.shape),
             statement,
             parameter_types,
             schema: bound.plan.schema(),
@@ -139,21 +146,27 @@ impl Session {
     }
 
     fn new_meter(&self) -> Arc<Meter> {
-        Meter::new(Thresholds::from(&self.settings), Thresholds::from(&self.shared.config.defaults))
+        Meter::new(
+            Thresholds::from(&self.settings),
+            Thresholds::from(&self.shared.config.defaults),
+            barrow_engine::Access::Admin,
+            self.interrupt.clone(),
+        )
     }
 
     #[inline]
     pub fn run(&mut self, prepared: &Prepared, parameters: &[Value]) -> Result<Response> {
-        let last_meter = self.last_meter.take();
+        let (last_meter, call) = (self.last_meter.take(), prepared.statistics.begin());
         loop {
             let catalog_version = self.shared.engine.catalog_version();
             match self.run_after(last_meter.as_deref(), prepared, parameters) {
-                Ok(response) => return Ok(response),
+                Ok(response) => return Ok(response.observed(call, self.last_meter.as_ref())),
                 // A table was altered under the statement, which changed nothing.
                 Err(error)
                     if error.code == code::UNKNOWN_TABLE
                         && catalog_version != self.shared.engine.catalog_version() => {}
                 Err(error) => {
+                    call.fail(&error, self.last_meter.as_deref());
                     self.note_failure(&prepared.statement);
                     return Err(error.at(prepared.statement.at));
                 }
@@ -197,7 +210,7 @@ impl Session {
     ) -> Result<Response> {
         if let Plan::Direct(direct) = plan
             && let Some(source) =
-                direct.read_plain_row(&self.shared.engine, self.own_seq, parameters)?
+                direct.read_plain_row(&self.shared.engine, self.own_seq, None, parameters)?
         {
             return Ok(Response::select(direct.schema.clone(), source, None));
         }
@@ -211,6 +224,8 @@ impl Session {
             last_meter,
             own_seq: *own_seq,
             transaction: None,
+            client: &self.client,
+            began_at: None,
         };
         let select = |schema: &SchemaRef, source| {
             Ok(Response::select(schema.clone(), source, Some(meter.clone())))
@@ -230,6 +245,20 @@ impl Session {
                     command,
                     has_count.then_some(written.rows),
                     writes.schema().cloned(),
+                    self.settle(written, meter)?,
+                ))
+            }
+            Plan::Catalog(query) => {
+                let (rows, _) = query.run(&execution)?;
+                select(&query.schema, Source::Batch(rows))
+            }
+            Plan::Lifecycle(plan) => {
+                let (written, (command, has_count)) =
+                    (shared.engine.blocking(|| plan.run(&execution))?, plan.command());
+                Ok(Response::of_write(
+                    command,
+                    has_count.then_some(written.rows),
+                    plan.schema(),
                     self.settle(written, meter)?,
                 ))
             }

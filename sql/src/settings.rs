@@ -38,6 +38,16 @@ pub(crate) const CHANGEABLE_SETTINGS: [&str; 8] = [
     WARN_THRESHOLD,
 ];
 
+/// What `SET` and `set_config` ask for.
+#[derive(Clone, Debug)]
+pub(crate) struct SettingChange {
+    pub name: String,
+    /// Without one, back to the default.
+    pub value: Option<String>,
+    /// Whether it ends with the transaction.
+    pub is_local: bool,
+}
+
 /// How to open a database.
 #[derive(Clone, Default)]
 pub struct Config {

@@ -1,13 +1,20 @@
 //! Barrow through its public interfaces. One binary, since linking DataFusion takes seconds.
 #![cfg(test)]
 
+mod access;
 mod analytics;
 mod concurrency;
 mod copy;
 mod damage;
+mod docs;
+mod dumps;
 mod harness;
+mod lifecycle;
 mod model;
 mod pitfalls;
 mod power_loss;
+mod schema_changes;
 mod scripts;
+mod transactions;
+mod views;
 mod wire;

@@ -48,7 +48,7 @@ pub fn run(
     sources: &[ScriptSource],
 ) -> anyhow::Result<ExitCode> {
     // Tombstone warnings are printed with their statements, so only the engine logs.
-    crate::log_to_stderr(&["barrow_engine"]);
+    crate::logging::to_stderr(&["barrow_engine"], Default::default());
     let database = match data {
         Some(path) => Database::open_with(path, config),
         None => config.set("synchronous_commit", "off").and_then(|()| Database::temporary(config)),

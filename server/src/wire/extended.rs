@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use barrow_sql::postgres::{self, Type};
 use barrow_sql::{Error, Prepared, Value, code};
 use pgwire::messages::data::{NoData, ParameterDescription};
 use pgwire::messages::extendedquery::{
@@ -10,11 +11,10 @@ use pgwire::messages::extendedquery::{
     TARGET_TYPE_BYTE_STATEMENT,
 };
 use pgwire::messages::response::EmptyQueryResponse;
-use postgres_types::Type;
 
 use super::connection::{Connection, sized_by};
 use super::results::{Cursor, Formats};
-use super::{Result, binary, protocol_violation, types};
+use super::{Result, protocol_violation};
 
 #[derive(Default)]
 pub(super) struct Extended {
@@ -99,11 +99,11 @@ impl Connection {
             .map(|oid| Type::from_oid(*oid).filter(|declared| *declared != Type::UNKNOWN))
             .collect();
         let column_types: Vec<_> =
-            declared.iter().map(|declared| types::column_type(declared.as_ref()?)).collect();
+            declared.iter().map(|declared| postgres::column_type(declared.as_ref()?)).collect();
         let prepare =
             |statement| sized_by(sql, || self.session.prepare_statement(statement, &column_types));
         let prepared = statements.pop().map(prepare).transpose()?;
-        let inferred = prepared.iter().flat_map(Prepared::parameter_types).map(types::of_column);
+        let inferred = prepared.iter().flat_map(Prepared::parameter_types).map(postgres::of_column);
         let parameter_types = inferred
             .enumerate()
             .map(|(index, inferred)| declared.get(index).cloned().flatten().unwrap_or(inferred))
@@ -130,10 +130,10 @@ impl Connection {
             let value = match bytes {
                 None => Ok(Value::Null),
                 Some(bytes) if parameter_formats.is_binary(index) => {
-                    binary::decode(bytes, &statement.parameter_types[index])
+                    postgres::decode(bytes, &statement.parameter_types[index])
                 }
                 Some(bytes) => {
-                    binary::text(bytes).and_then(|text| Value::parse(text, &column_types[index]))
+                    postgres::text(bytes).and_then(|text| Value::parse(text, &column_types[index]))
                 }
             };
             parameters.push(

@@ -1,13 +1,11 @@
 //! The PostgreSQL protocol. `pgwire` encodes and decodes its messages; the loop is our own, so
 //! that a whole pipeline is answered with one sync of the log and one write to the socket.
 
-mod binary;
 mod connection;
 mod extended;
 mod results;
 mod startup;
 mod transport;
-mod types;
 
 use barrow_sql::Session;
 use tokio::net::TcpStream;

@@ -4,16 +4,16 @@ use std::ops::Range;
 
 use barrow_sql::arrow::array::RecordBatch;
 use barrow_sql::arrow::datatypes::Schema;
+use barrow_sql::postgres::{self, BinaryColumn, with_length};
 use barrow_sql::{Error, Response, Step, TextColumn};
 use pgwire::messages::data::{FieldDescription, MESSAGE_TYPE_BYTE_DATA_ROW, RowDescription};
 use pgwire::messages::extendedquery::PortalSuspended;
 use pgwire::messages::response::CommandComplete;
 use smallvec::SmallVec;
 
-use super::binary::BinaryColumn;
 use super::connection::Connection;
 use super::transport::Transport;
-use super::{Result, protocol_violation, types};
+use super::{Result, protocol_violation};
 
 const EMPTY_STEPS_BEFORE_YIELDING: usize = 4;
 
@@ -57,16 +57,6 @@ enum Column<'a> {
     Binary(BinaryColumn<'a>),
 }
 
-/// Calls `write`, and puts the length of what it wrote, plus `extra`, before it.
-#[inline]
-pub(super) fn with_length(out: &mut Vec<u8>, extra: usize, write: impl FnOnce(&mut Vec<u8>)) {
-    let start = out.len();
-    out.extend_from_slice(&[0; 4]);
-    write(out);
-    let length = (out.len() - start - 4 + extra) as u32;
-    out[start..start + 4].copy_from_slice(&length.to_be_bytes());
-}
-
 /// Writes rows until the buffer is full, and returns how many.
 fn write_rows(
     transport: &mut Transport,
@@ -76,7 +66,10 @@ fn write_rows(
 ) -> usize {
     let columns =
         batch.columns().iter().enumerate().map(|(index, array)| match formats.is_binary(index) {
-            true => (array.nulls(), Column::Binary(BinaryColumn::new(array))),
+            true => (
+                array.nulls(),
+                Column::Binary(BinaryColumn::new(array, batch.schema_ref().field(index))),
+            ),
             false => (array.nulls(), Column::Text(TextColumn::new(array))),
         });
     let columns: SmallVec<[_; 8]> = columns.collect();
@@ -108,9 +101,17 @@ impl Connection {
         formats: &Formats,
     ) -> Result<()> {
         let fields = schema.fields().iter().enumerate().map(|(index, field)| {
-            let (name, oid) =
-                (field.name().replace('\0', "\\0"), types::of_result(field.data_type()).oid());
-            FieldDescription::new(name, 0, 0, oid, -1, -1, formats.is_binary(index).into())
+            let (name, oid) = (field.name().replace('\0', "\\0"), postgres::of_field(field).oid());
+            let (table, column) = postgres::origin(field);
+            FieldDescription::new(
+                name,
+                table.cast_signed(),
+                column,
+                oid,
+                -1,
+                -1,
+                formats.is_binary(index).into(),
+            )
         });
         self.transport.send(RowDescription::new(fields.collect()))
     }

@@ -42,7 +42,7 @@ impl Database {
         } else {
             self.0.config.defaults.search_path.clone()
         };
-        find(&Scope { catalog, search_path }, &name)
+        find(&Scope { catalog, search_path, access: barrow_engine::Access::Admin }, &name)
     }
 
     /// Writes all that a table stores, merged, as one array or else one line for each partition.

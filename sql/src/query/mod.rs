@@ -254,7 +254,7 @@ impl Query {
         let mut state: SessionState = execution.shared.analytics()?.state.clone();
         state.mark_start_execution();
         state.execution_props_mut().query_execution_start_time =
-            chrono::DateTime::from_timestamp_micros(engine.now().0);
+            chrono::DateTime::from_timestamp_micros(execution.inputs(engine.now()).now.0);
 
         let plan =
             key_order::remove_sorts(state.optimize(&self.rewritten(Some(execution.parameters))?)?)?;

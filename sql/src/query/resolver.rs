@@ -55,8 +55,10 @@ impl ContextProvider for Resolver<'_> {
             || self.scope.search_path.iter().any(|known| known == SYSTEM_KEYSPACE),
             |named| named == SYSTEM_KEYSPACE,
         );
-        let view = SystemView::named(table)
-            .filter(|_| is_system)
+        let view = is_system
+            .then(|| SystemView::find(table, self.scope))
+            .transpose()?
+            .flatten()
             .ok_or_else(|| self.scope.unknown_table(keyspace, table))?;
         if view.reads_every_table() {
             self.tables.replace(self.scope.catalog.tables.clone());

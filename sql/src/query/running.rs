@@ -1,6 +1,9 @@
 //! A physical plan, run on the query threads and read from any other.
 
 use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::Duration;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 
@@ -8,17 +11,19 @@ use arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
 use futures::channel::mpsc;
-use futures::{FutureExt, SinkExt, StreamExt};
+use futures::{SinkExt, StreamExt};
 use tokio::task::AbortHandle;
 
 use super::scan::ScanExec;
 use crate::database::Shared;
 use crate::error::{Error, Result, code};
-use crate::meter::MeteredScan;
+use crate::execution::Execution;
+use crate::meter::{Meter, MeteredScan};
 use crate::value::cast_to_canonical;
 
 /// How far a query may run ahead of its reader.
 const BATCHES_AHEAD: usize = 4;
+const INTERRUPT_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(crate) struct Physical {
     pub(super) plan: Arc<dyn ExecutionPlan>,
@@ -31,6 +36,7 @@ pub(crate) struct Running {
     batches: mpsc::Receiver<Result<Option<RecordBatch>>>,
     task: AbortHandle,
     shared: Arc<Shared>,
+    meter: Arc<Meter>,
 }
 
 impl Physical {
@@ -49,13 +55,19 @@ impl Physical {
     }
 
     /// The batches are given the names and types of `schema`.
-    pub fn start(self, shared: &Arc<Shared>, schema: SchemaRef) -> Result<Running> {
+    pub fn start(self, execution: &Execution, schema: SchemaRef) -> Result<Running> {
+        let Execution { shared, meter, .. } = *execution;
         let (mut sender, batches) = mpsc::channel(BATCHES_AHEAD);
         let task = shared.analytics()?.handle.spawn(async move {
             let end = self.send_batches(&schema, &mut sender).await;
             let _ = sender.send(end.map(|()| None)).await;
         });
-        Ok(Running { batches, task: task.abort_handle(), shared: shared.clone() })
+        Ok(Running {
+            batches,
+            task: task.abort_handle(),
+            shared: shared.clone(),
+            meter: meter.clone(),
+        })
     }
 
     async fn send_batches(
@@ -85,12 +97,32 @@ impl Physical {
     }
 }
 
+struct Unparker(Thread);
+
+impl Wake for Unparker {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
 impl Running {
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let ready = self.batches.next().now_or_never();
-        let next = ready.unwrap_or_else(|| {
-            self.shared.engine.blocking(|| futures::executor::block_on(self.batches.next()))
-        });
+        let Self { batches, shared, meter, .. } = self;
+        let mut poll = |waker: &Waker| {
+            meter.check_running().map(|()| batches.poll_next_unpin(&mut Context::from_waker(waker)))
+        };
+        let next = match poll(Waker::noop())? {
+            Poll::Ready(next) => next,
+            Poll::Pending => shared.engine.blocking(|| {
+                let waker = Arc::new(Unparker(thread::current())).into();
+                loop {
+                    match poll(&waker)? {
+                        Poll::Ready(next) => return Result::<_>::Ok(next),
+                        Poll::Pending => thread::park_timeout(INTERRUPT_CHECK_INTERVAL),
+                    }
+                }
+            })?,
+        };
         next.unwrap_or_else(|| Err(Error::new(code::INTERNAL, "the query stopped unexpectedly")))
     }
 }

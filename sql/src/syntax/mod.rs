@@ -8,6 +8,7 @@ mod dialect;
 mod dml;
 mod expressions;
 mod lexical;
+mod lifecycle;
 mod script;
 mod statement;
 mod tokens;
@@ -21,6 +22,7 @@ use sqlparser::tokenizer::{Location, Token};
 pub(crate) use definition::*;
 pub(crate) use dialect::{CONTAINS, CONTAINS_KEY, call};
 pub(crate) use expressions::*;
+pub(crate) use lifecycle::*;
 pub use script::{Script, ScriptStatement};
 pub use statement::Statement;
 pub(crate) use statement::*;
@@ -143,8 +145,10 @@ impl Parser<'_> {
             if *self.peek() == Token::EOF {
                 return Ok(statements);
             }
-            let at = self.location();
-            statements.push(Statement { body: self.body()?, at });
+            let (at, first) = (self.location(), self.inner.index());
+            let body = self.body()?;
+            let tokens = (first..self.inner.index()).map(|index| &self.inner.token_at(index).token);
+            statements.push(Statement { body, at, shape: crate::statistics::Shape::of(tokens) });
             if !self.at_end() && !is_word(self.peek(), "apply") {
                 return self.expected("the end of the statement");
             }
@@ -167,6 +171,9 @@ impl Parser<'_> {
         self.inner.advance_token();
         Ok(Body::Command(match first.as_str() {
             "begin" if let Some(batch) = self.batch()? => return Ok(batch),
+            _ if let Some(lifecycle) = self.lifecycle(&first)? => {
+                return Ok(Body::Lifecycle(lifecycle.into()));
+            }
             "apply" => return self.expect("batch").map(|()| Body::ApplyBatch),
             "truncate" => self.truncate()?,
             "comment" => self.comment()?,
@@ -216,6 +223,9 @@ impl Parser<'_> {
         match if is_nested { None } else { Some(self.body()?) } {
             Some(body @ (Body::Query { .. } | Body::Write(_) | Body::Batch(_))) => {
                 Ok(Body::Explain { analyze, body: body.into() })
+            }
+            Some(Body::Lifecycle(lifecycle)) if lifecycle.is_explainable() => {
+                Ok(Body::Explain { analyze, body: Body::Lifecycle(lifecycle).into() })
             }
             _ => Err(Error::new(
                 code::SYNTAX,

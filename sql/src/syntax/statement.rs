@@ -3,7 +3,7 @@
 use sqlparser::ast::{Expr, Query, SelectItem, TableWithJoins};
 use sqlparser::tokenizer::Location;
 
-use super::Definition;
+use super::{Definition, Lifecycle};
 use crate::restriction::Comparison;
 
 /// One parsed statement, not yet checked against any table.
@@ -11,6 +11,7 @@ use crate::restriction::Comparison;
 pub struct Statement {
     pub(crate) body: Body,
     pub(crate) at: Location,
+    pub(crate) shape: crate::statistics::Shape,
 }
 
 #[derive(Clone, Debug)]
@@ -25,6 +26,7 @@ pub(crate) enum Body {
     OpenBatch(Batch),
     ApplyBatch,
     Copy(Copy),
+    Lifecycle(Box<Lifecycle>),
     Explain {
         analyze: bool,
         body: Box<Body>,

@@ -353,8 +353,11 @@ fn list_paths(
     let (snapshot, pending) = (write.snapshot()?, row.cells(column.role == Role::Static));
     Ok(snapshot.with_row(key, |stored| {
         let live = stored.iter().filter(|cell| cell.is_live(snapshot.now));
-        let mut cells: Cells =
-            live.chain(&pending).filter(|cell| cell.column == column.id).copied().collect();
+        let mut cells: Cells = live
+            .chain(pending.as_slice())
+            .filter(|cell| cell.column == column.id)
+            .copied()
+            .collect();
         barrow_engine::reconcile(&mut cells, None, snapshot.schema());
         cells
             .iter()

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray, Timestamp
 use arrow::datatypes::{Field, Schema as ArrowSchema, SchemaRef};
 use async_trait::async_trait;
 use barrow_engine::{
-    Cause, Counts, Kind, Level, ScalarType, ServerTime, Snapshot, StoredTombstone,
+    Access, Cause, Counts, Kind, Level, ScalarType, ServerTime, Snapshot, StoredTombstone,
     StoredTombstones, Table,
 };
 use datafusion::catalog::{Session, TableProvider};
@@ -22,6 +22,7 @@ use super::pushdown::Condition;
 use crate::error::Result;
 use crate::key_text;
 use crate::restriction::Comparison;
+use crate::scope::Scope;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum SystemView {
@@ -32,12 +33,15 @@ pub(super) enum SystemView {
 type Batches = Box<dyn Iterator<Item = Result<Vec<ArrayRef>>> + Send>;
 
 impl SystemView {
-    pub fn named(name: &str) -> Option<Self> {
-        match name {
+    pub fn find(name: &str, scope: &Scope) -> Result<Option<Self>> {
+        Ok(match name {
             "last_statement" => Some(Self::LastStatement),
-            "tombstones" => Some(Self::Tombstones),
+            "tombstones" => {
+                scope.require(Access::Admin, "seeing deleted keys")?;
+                Some(Self::Tombstones)
+            }
             _ => None,
-        }
+        })
     }
 
     pub fn reads_every_table(self) -> bool {

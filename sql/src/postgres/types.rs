@@ -1,8 +1,9 @@
 //! Barrow's types as PostgreSQL's, and back.
 
-use barrow_sql::arrow::datatypes::DataType;
-use barrow_sql::{ColumnType, ScalarType, column_type_of};
+use arrow::datatypes::Field;
 use postgres_types::Type;
+
+use crate::{ColumnType, ScalarType, column_type_of};
 
 /// Each with its array type. The first row of a Barrow type is how it is sent.
 static SCALARS: [(ScalarType, Type, Type); 20] = [
@@ -40,7 +41,7 @@ fn of_scalar(scalar_type: ScalarType) -> (&'static Type, &'static Type) {
         .map_or((&Type::TEXT, &Type::TEXT_ARRAY), |(_, own, array)| (own, array))
 }
 
-pub(super) fn of_column(column_type: &ColumnType) -> Type {
+pub fn of_column(column_type: &ColumnType) -> Type {
     match column_type {
         ColumnType::Scalar(scalar_type) => of_scalar(*scalar_type).0.clone(),
         ColumnType::List(element) | ColumnType::Set(element)
@@ -52,7 +53,13 @@ pub(super) fn of_column(column_type: &ColumnType) -> Type {
     }
 }
 
-pub(super) fn of_result(data_type: &DataType) -> Type {
+/// The table and the column number that a result's column comes from, or zeros.
+pub fn origin(_: &Field) -> (u32, i16) {
+    (0, 0)
+}
+
+pub fn of_field(field: &Field) -> Type {
+    let data_type = field.data_type();
     column_type_of(data_type)
         .map_or(if data_type.is_nested() { Type::JSONB } else { Type::TEXT }, |column_type| {
             of_column(&column_type)
@@ -60,7 +67,7 @@ pub(super) fn of_result(data_type: &DataType) -> Type {
 }
 
 /// Nothing for a type such as `jsonb`, which takes whatever type its place calls for.
-pub(super) fn column_type(declared: &Type) -> Option<ColumnType> {
+pub fn column_type(declared: &Type) -> Option<ColumnType> {
     SCALARS.iter().find_map(|(scalar_type, scalar, array)| {
         (declared == scalar)
             .then_some(ColumnType::Scalar(*scalar_type))

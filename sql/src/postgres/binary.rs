@@ -2,13 +2,13 @@
 
 use std::net::IpAddr;
 
-use barrow_sql::arrow::array::{Array, AsArray, StringViewArray};
-use barrow_sql::arrow::datatypes::{DataType, Float64Type, Int32Type, Int64Type};
-use barrow_sql::{Error, ScalarType, Value, code};
+use arrow::array::{Array, AsArray, StringViewArray};
+use arrow::datatypes::{DataType, Field, Float64Type, Int32Type, Int64Type};
 use postgres_types::{FromSql, Kind, Type};
 
-use super::results::with_length;
 use super::types;
+use super::with_length;
+use crate::{Error, ScalarType, Value, code};
 
 /// PostgreSQL counts from 2000-01-01.
 const EPOCH_DAYS: i32 = 10_957;
@@ -17,7 +17,7 @@ const JSONB_VERSION: u8 = 1;
 const NUMERIC_NEGATIVE: u16 = 0x4000;
 
 /// One column of a result. The commonest types are written without making a [`Value`].
-pub(super) enum BinaryColumn<'a> {
+pub enum BinaryColumn<'a> {
     Int(&'a [i32]),
     BigInt(&'a [i64]),
     Double(&'a [f64]),
@@ -26,13 +26,13 @@ pub(super) enum BinaryColumn<'a> {
 }
 
 impl<'a> BinaryColumn<'a> {
-    pub fn new(array: &'a dyn Array) -> Self {
+    pub fn new(array: &'a dyn Array, field: &Field) -> Self {
         match array.data_type() {
             DataType::Int32 => Self::Int(array.as_primitive::<Int32Type>().values()),
             DataType::Int64 => Self::BigInt(array.as_primitive::<Int64Type>().values()),
             DataType::Float64 => Self::Double(array.as_primitive::<Float64Type>().values()),
             DataType::Utf8View => Self::Text(array.as_string_view()),
-            other => Self::Other(array, types::of_result(other)),
+            _ => Self::Other(array, types::of_field(field)),
         }
     }
 
@@ -160,7 +160,7 @@ fn numeric_text(bytes: &[u8]) -> Option<String> {
     is_valid.then(|| format!("{sign}{whole}{point}{}", &fraction[..scale]))
 }
 
-pub(super) fn text(bytes: &[u8]) -> Result<&str, Error> {
+pub fn text(bytes: &[u8]) -> Result<&str, Error> {
     str::from_utf8(bytes).map_err(|_| Error::new(code::INVALID_ENCODING, "the text is not UTF-8"))
 }
 
@@ -181,7 +181,7 @@ impl<'a> FromSql<'a> for Element<'a> {
 }
 
 #[inline]
-pub(super) fn decode(bytes: &[u8], wire_type: &Type) -> Result<Value, Error> {
+pub fn decode(bytes: &[u8], wire_type: &Type) -> Result<Value, Error> {
     let invalid =
         || Error::new(code::INVALID_BINARY, format!("invalid binary value for type {wire_type}"));
     macro_rules! number {

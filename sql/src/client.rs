@@ -1,0 +1,81 @@
+//! Who a session serves, and what they may do.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use barrow_engine::{Access, Catalog};
+
+use crate::error::{Error, Result, code};
+
+static LAST_PROCESS_ID: AtomicI32 = AtomicI32::new(0);
+
+#[derive(Clone, Debug)]
+pub struct Client {
+    pub user: String,
+    pub database: String,
+    /// Tells sessions apart, as PostgreSQL's backend process ids do.
+    pub process_id: i32,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Origin {
+    /// The process that opened the database, which may do anything.
+    Embedded,
+    Network {
+        /// Whether it proved to be the role `user`. If not, no role had a password yet.
+        is_authenticated: bool,
+        /// The directory, without symbolic links, under which it may name files.
+        files: Option<PathBuf>,
+    },
+}
+
+impl Default for Client {
+    fn default() -> Self {
+        Self {
+            user: "barrow".into(),
+            database: "barrow".into(),
+            process_id: LAST_PROCESS_ID.fetch_add(1, Ordering::Relaxed).wrapping_add(1) & i32::MAX,
+            origin: Origin::Embedded,
+        }
+    }
+}
+
+pub(crate) fn denied(message: impl Into<String>) -> Error {
+    Error::new(code::NO_PRIVILEGE, message)
+}
+
+impl Client {
+    pub(crate) fn access(&self, catalog: &Catalog) -> Result<Access> {
+        if !matches!(self.origin, Origin::Network { is_authenticated: true, .. }) {
+            return Ok(Access::Admin);
+        }
+        let dropped = || denied(format!("role \"{}\" has been dropped", self.user));
+        catalog.roles.get(&self.user).map(|account| account.access).ok_or_else(dropped)
+    }
+
+    /// The path of a file or directory that the client names, which need not exist yet.
+    pub(crate) fn resolve(&self, name: &str) -> Result<PathBuf> {
+        let root = match &self.origin {
+            Origin::Embedded => return Ok(name.into()),
+            Origin::Network { files: Some(root), .. } => root,
+            Origin::Network { files: None, .. } => {
+                return Err(denied("this server lets no client name its files").with_hint(
+                    "Use psql's \\copy for a file of your own, or start the server with --files DIR.",
+                ));
+            }
+        };
+        // One answer for all that is outside, so that it does not tell which files exist there.
+        real_path(&root.join(name)).filter(|real| real.starts_with(root)).ok_or_else(|| {
+            denied(format!("\"{name}\" is not under the server's --files directory"))
+        })
+    }
+}
+
+/// With the symbolic links of its existing part followed. A broken link has none.
+fn real_path(path: &Path) -> Option<PathBuf> {
+    match path.symlink_metadata() {
+        Ok(_) => path.canonicalize().ok(),
+        Err(_) => Some(real_path(path.parent()?)?.join(path.file_name()?)),
+    }
+}
