@@ -12,6 +12,7 @@ rpc_address: 127.0.0.1
 storage_port: @STORAGE_PORT@
 native_transport_port: @PORT@
 auto_snapshot: false
+materialized_views_enabled: true
 
 # The same durability as the others: synced before it is acknowledged.
 commitlog_sync: batch
@@ -26,6 +27,7 @@ memtable:
     default:
       class_name: TrieMemtable
 compaction_throughput: 0MiB/s
+paxos_variant: v2
 
 # Let the workloads finish.
 tombstone_failure_threshold: 100000000
@@ -34,6 +36,7 @@ read_request_timeout: 120s
 range_request_timeout: 120s
 write_request_timeout: 120s
 request_timeout: 120s
+cas_contention_timeout: 120s
 native_transport_timeout: 120s
 batch_size_warn_threshold: 10MiB
 batch_size_fail_threshold: 10MiB

@@ -35,6 +35,7 @@ fn cql_values(row: &Row) -> Vec<CqlValue> {
         Field::Int(value) => CqlValue::BigInt(*value),
         Field::Float(value) => CqlValue::Double(*value),
         Field::Text(text) => CqlValue::Text(text.clone()),
+        Field::Texts(texts) => CqlValue::List(texts.iter().cloned().map(CqlValue::Text).collect()),
     };
     row.iter().map(value).collect()
 }
@@ -74,14 +75,14 @@ impl Client {
         digest.with_context(|| sql.to_owned())
     }
 
-    /// `sql` uses each of `$1` to `$9` at most once, in order.
+    /// `sql` uses each of `$1` to `$99` at most once, in order.
     pub async fn prepare(&mut self, sql: &str) -> Result<Statement> {
         Ok(match self {
             Self::Wire(wire) => Statement::Wire(wire.prepare(sql).await?),
             Self::Cql(session) => {
                 let mut prepared = session
                     .prepare(
-                        (1..=9).fold(sql.to_owned(), |sql, n| sql.replace(&format!("${n}"), "?")),
+                        (1..=99).rfold(sql.to_owned(), |sql, n| sql.replace(&format!("${n}"), "?")),
                     )
                     .await?;
                 prepared.set_use_cached_result_metadata(true);

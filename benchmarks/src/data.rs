@@ -4,6 +4,8 @@ use std::hash::BuildHasher;
 use std::io::Write;
 use std::ops::{AddAssign, Range};
 
+const TEXT_OID: i32 = 25;
+
 /// SplitMix64's output function.
 pub fn mix(n: i64) -> u64 {
     let n = n.cast_unsigned().wrapping_add(0x9e37_79b9_7f4a_7c15);
@@ -34,15 +36,29 @@ pub enum Field {
     Int(i64),
     Float(f64),
     Text(String),
+    Texts(Vec<String>),
+}
+
+/// Each element after its length, which is how both protocols end a list.
+pub fn list_bytes(header: &[i32], elements: &[String]) -> Vec<u8> {
+    let mut bytes: Vec<_> = header.iter().flat_map(|word| word.to_be_bytes()).collect();
+    for element in elements {
+        bytes.extend((element.len() as i32).to_be_bytes());
+        bytes.extend(element.as_bytes());
+    }
+    bytes
 }
 
 impl Field {
-    /// PostgreSQL's binary form, which for these types is Cassandra's too.
+    /// PostgreSQL's binary form, which but for a list is Cassandra's too.
     pub fn with_bytes<T>(&self, take: impl FnOnce(&[u8]) -> T) -> T {
         match self {
             Self::Int(value) => take(&value.to_be_bytes()),
             Self::Float(value) => take(&value.to_be_bytes()),
             Self::Text(text) => take(text.as_bytes()),
+            Self::Texts(texts) => {
+                take(&list_bytes(&[1, 0, TEXT_OID, texts.len() as i32, 1], texts))
+            }
         }
     }
 }
@@ -62,6 +78,7 @@ pub fn csv(rows: impl Iterator<Item = Row>) -> Vec<u8> {
                 Field::Float(value) => write!(out, "{value},"),
                 Field::Text(text) if text.contains(',') => write!(out, "\"{text}\","),
                 Field::Text(text) => write!(out, "{text},"),
+                Field::Texts(texts) => write!(out, "\"{{{}}}\",", texts.join(",")),
             };
             written.expect("a Vec takes any write");
         }

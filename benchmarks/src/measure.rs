@@ -1,4 +1,4 @@
-//! Taking samples. Every figure is a cost, in seconds or bytes, so less is always better.
+//! Taking samples. Every figure is a cost, such as seconds or bytes, so less is always better.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -73,6 +73,13 @@ pub struct Load<'a> {
     pub pipeline: usize,
     /// The parameters and the answer of call number `n`.
     pub call: &'a dyn Fn(i64) -> (Row, Digest),
+}
+
+impl<'a> Load<'a> {
+    /// With enough connections to share each sync.
+    pub fn of_writes(sql: &'a str, call: &'a dyn Fn(i64) -> (Row, Digest)) -> Self {
+        Self { connections: 32, prepared: Some(sql), pipeline: 1, call }
+    }
 }
 
 impl Recorder<'_> {

@@ -104,7 +104,7 @@ fn jvm_arguments(jars: &Path) -> Vec<String> {
 }
 
 impl Server {
-    /// `settings` are Barrow's, besides its failure threshold, which the workloads pass.
+    /// `settings` are Barrow's `name=value`, or lines for Cassandra's YAML.
     pub async fn start(
         options: &Options,
         system: System,
@@ -156,7 +156,8 @@ impl Server {
                     include_str!("../peers/cassandra.yaml").replace("@PORT@", &port.to_string());
                 fs::write(
                     directory.path().join("cassandra.yaml"),
-                    yaml.replace("@STORAGE_PORT@", &free_port()?.to_string()),
+                    yaml.replace("@STORAGE_PORT@", &free_port()?.to_string())
+                        + &settings.join("\n"),
                 )?;
                 let (jars, jmx_port) = (options.peers.join("cassandra"), free_port()?);
                 command
@@ -301,6 +302,13 @@ impl Server {
         Ok(kibibytes.unwrap_or_default().parse::<f64>()? * 1024.0)
     }
 
+    /// All that it has sent to the disk, its log included.
+    pub fn written_bytes(&self) -> Result<f64> {
+        let io = self.proc_file("io")?;
+        let bytes = io.lines().find_map(|line| line.strip_prefix("write_bytes: "));
+        Ok(bytes.unwrap_or_default().parse()?)
+    }
+
     /// The size of its tables' files. Barrow's log is in it, and Cassandra's is not.
     pub fn disk_bytes(&self) -> Result<f64> {
         let tables: PathBuf = self.directory.path().join(if self.system == System::Cassandra {
@@ -308,8 +316,9 @@ impl Server {
         } else {
             "data"
         });
-        let usage = succeed(Command::new("du").args(["--summarize", "--bytes"]).arg(tables))?;
-        Ok(usage.split('\t').next().unwrap_or_default().parse()?)
+        // `du` fails if a file goes while it counts, but still prints the total of the others.
+        let usage = Command::new("du").args(["--summarize", "--bytes"]).arg(tables).output()?;
+        Ok(String::from_utf8(usage.stdout)?.split('\t').next().unwrap_or_default().parse()?)
     }
 }
 

@@ -3,6 +3,7 @@
 use crate::System::{self, Barrow, Cassandra, Duckdb, Postgres, Rocksdb, RocksdbConverting};
 use crate::workloads::analytics::QUERIES;
 use crate::workloads::shapes::SHAPES;
+use crate::workloads::steady;
 
 const SERVED_PEERS: &[System] = &[Postgres, Cassandra];
 
@@ -93,6 +94,35 @@ fn analytics(targets: &mut Vec<Target>) {
     });
 }
 
+fn language(targets: &mut Vec<Target>) {
+    let measures = [
+        "write a list of 10",
+        "read a list of 10",
+        "append to a list",
+        "set a map entry",
+        "batch of 10 upserts",
+        "insert if not exists",
+        "compare and set",
+        "upsert under a view",
+        "read 10 rows of a view",
+        "delete 5% of 1M rows by predicate",
+        "delete 5 of a partition's 1,000 rows by predicate",
+    ];
+    targets.extend(measures.map(|measure| versus(measure, SERVED_PEERS, 2.0)));
+    targets.push(versus("build a view of 200,000 rows", &[Postgres], None));
+}
+
+fn steady_traffic(targets: &mut Vec<Target>) {
+    for figure in [steady::DISK, steady::READ] {
+        let measure = |period| steady::measure(period, figure);
+        targets
+            .extend((0..steady::PERIODS).map(|period| versus(measure(period), &[Cassandra], None)));
+        // The first period fills the table.
+        targets.push(within(measure(steady::PERIODS - 1), 1.25, measure(1)));
+    }
+    targets.push(versus(steady::AMPLIFICATION, &[Cassandra], None));
+}
+
 pub fn all() -> Vec<Target> {
     let mut targets = Vec::new();
     queues(&mut targets);
@@ -122,6 +152,8 @@ pub fn all() -> Vec<Target> {
         charted(versus("embedded cached get", &[Rocksdb], 2.0)),
         charted(versus("embedded uncached get", &[Rocksdb], None)),
     ]);
+    language(&mut targets);
+    steady_traffic(&mut targets);
     analytics(&mut targets);
     targets.extend([
         within("busy point read, p99", 5.0, "idle point read, p99"),

@@ -1,6 +1,9 @@
 use anyhow::{Result, ensure};
 
-use crate::data::{Digests, SLICED_COLUMNS, below, ints, shuffled, sliced_row};
+use crate::data::{
+    Digest, Digests, EVENT_COLUMNS, EVENTS_PER_DEVICE, Field, SLICED_COLUMNS, below, event, ints,
+    shuffled, sliced_row,
+};
 use crate::measure::{Load, Recorder, SAMPLES, timed, timed_answer};
 use crate::server::Server;
 
@@ -59,4 +62,34 @@ pub async fn range(server: &Server, recorder: &mut Recorder<'_>) -> Result<()> {
     }
     recorder.record("delete a range of 1M rows", samples);
     recorder.agree("rows left by range deletes", client.run("SELECT * FROM t").await?)
+}
+
+/// Cassandra deletes only by key.
+pub async fn by_predicate(server: &Server, recorder: &mut Recorder<'_>) -> Result<()> {
+    let mut client = server.connect().await?;
+    client.create("whole", EVENT_COLUMNS, "", (0..ROWS).map(event)).await?;
+    client.create("parts", EVENT_COLUMNS, "", (0..2 * ROWS).map(event)).await?;
+    server.compact().await?;
+
+    let delete = client.prepare("DELETE FROM whole WHERE amount >= $1 AND amount < $2").await?;
+    let mut samples = Vec::new();
+    for start in (0..=SAMPLES as i64).map(|sample| sample * 50_000) {
+        samples.push(timed(client.execute(&delete, &[ints([start, start + 50_000])])).await?.0);
+    }
+    recorder.record("delete 5% of 1M rows by predicate", samples.split_off(1));
+    recorder.agree("rows left by predicates", client.run("SELECT * FROM whole").await?)?;
+
+    server.wait_until_idle().await?;
+    let devices = 2 * ROWS / EVENTS_PER_DEVICE;
+    let country = |n: i64| Field::Text(format!("country-{}", n / devices));
+    let call =
+        &|n| (vec![Field::Int(shuffled(n % devices, devices)), country(n)], Digest::default());
+    let load = Load::of_writes("DELETE FROM parts WHERE device = $1 AND country = $2", call);
+    let calls =
+        recorder.load("delete 5 of a partition's 1,000 rows by predicate", server, load).await?;
+    let select = client.prepare("SELECT seq FROM parts WHERE device = $1 AND country = $2").await?;
+    for n in (0..200).map(|n| below(n, calls)) {
+        ensure!(client.execute(&select, &[call(n).0]).await?.rows == 0, "delete {n} is lost");
+    }
+    Ok(())
 }

@@ -81,20 +81,13 @@ pub async fn run(server: &Server, recorder: &mut Recorder<'_>) -> Result<()> {
     };
     let upsert = format!("INSERT INTO kv (k, v) VALUES ($1, $2){on_conflict}");
     let call = &|n| (vec![Field::Int(key(n)), value(-key(n))], Digest::default());
-    let calls = recorder
-        .load(
-            "durable upsert",
-            server,
-            Load { connections: 32, prepared: Some(&upsert), pipeline: 1, call },
-        )
-        .await?;
+    let calls = recorder.load("durable upsert", server, Load::of_writes(&upsert, call)).await?;
     check_sample(&mut client, calls, key, |k| Digest::of_row(&[value(-k)])).await?;
 
     server.wait_until_idle().await?;
-    let (prepared, call) =
-        (Some("DELETE FROM kv WHERE k = $1"), &|n| (ints([key(n)]), Digest::default()));
+    let call = &|n| (ints([key(n)]), Digest::default());
     let calls = recorder
-        .load("durable delete", server, Load { connections: 32, prepared, pipeline: 1, call })
+        .load("durable delete", server, Load::of_writes("DELETE FROM kv WHERE k = $1", call))
         .await?;
     check_sample(&mut client, calls, key, |_| Digest::default()).await
 }

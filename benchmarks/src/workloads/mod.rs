@@ -1,10 +1,14 @@
 pub mod analytics;
+mod atomic;
 mod bulk;
+mod collections;
 mod deletes;
 mod embedded;
 mod keys;
 mod queue;
 pub mod shapes;
+pub mod steady;
+mod views;
 
 use anyhow::Result;
 
@@ -22,6 +26,16 @@ pub enum Workload {
     Keys,
     /// Deleting a range of a million rows.
     RangeDelete,
+    /// Deletes by a condition on a value.
+    PredicateDelete,
+    /// Writing, changing and reading lists and maps.
+    Collections,
+    /// Batches and conditional writes.
+    Atomic,
+    /// Building a materialized view, writing under it and reading it.
+    Views,
+    /// Disk use and read latency under unending TTL and delete traffic.
+    Steady,
     Copy,
     /// Point reads while an analytic query and a compaction run.
     Mixed,
@@ -40,9 +54,16 @@ impl Workload {
     pub fn systems(self) -> &'static [System] {
         use System::{Barrow, Cassandra, Duckdb, Postgres, Rocksdb, RocksdbConverting};
         match self {
-            Self::Queue | Self::Holes | Self::Keys => &[Barrow, Postgres, Cassandra],
-            Self::RangeDelete | Self::Copy | Self::Mixed | Self::Shapes => &[Barrow, Postgres],
-            Self::Disk => &[Barrow, Cassandra],
+            Self::Queue
+            | Self::Holes
+            | Self::Keys
+            | Self::Collections
+            | Self::Atomic
+            | Self::Views => &[Barrow, Postgres, Cassandra],
+            Self::RangeDelete | Self::PredicateDelete | Self::Copy | Self::Mixed | Self::Shapes => {
+                &[Barrow, Postgres]
+            }
+            Self::Disk | Self::Steady => &[Barrow, Cassandra],
             Self::Embedded => &[Barrow, Rocksdb, RocksdbConverting],
             Self::Analytics => &[Barrow, Duckdb, Postgres],
             Self::Scale => &[Barrow],
@@ -57,6 +78,11 @@ impl Workload {
             Self::Holes => deletes::holes(&server().await?, recorder).await,
             Self::Keys => keys::run(&server().await?, recorder).await,
             Self::RangeDelete => deletes::range(&server().await?, recorder).await,
+            Self::PredicateDelete => deletes::by_predicate(&server().await?, recorder).await,
+            Self::Collections => collections::run(&server().await?, recorder).await,
+            Self::Atomic => atomic::run(&server().await?, recorder).await,
+            Self::Views => views::run(&server().await?, recorder).await,
+            Self::Steady => steady::run(options, recorder).await,
             Self::Copy => bulk::copy(&server().await?, recorder).await,
             Self::Mixed => keys::beside_analytics(&server().await?, recorder).await,
             Self::Disk => bulk::disk(&server().await?, recorder).await,
