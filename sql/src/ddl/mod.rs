@@ -1,8 +1,8 @@
 //! Defining keyspaces, types, tables and views.
 
 mod alter;
-mod describe;
-mod options;
+pub(crate) mod describe;
+pub(crate) mod options;
 mod table;
 mod user_types;
 mod view;

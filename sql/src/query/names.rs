@@ -48,7 +48,7 @@ fn name_of(expr: &Expr) -> Option<String> {
 }
 
 /// Nothing for a wildcard.
-fn item_name(item: &SelectItem) -> Option<String> {
+pub(crate) fn item_name(item: &SelectItem) -> Option<String> {
     match item {
         SelectItem::UnnamedExpr(expr) => Some(name_of(expr).unwrap_or_else(|| "?column?".into())),
         SelectItem::ExprWithAlias { alias, .. } => Some(normalize(alias)),

@@ -9,6 +9,7 @@ mod modify;
 mod returning;
 mod row;
 mod run;
+mod slice;
 mod update;
 mod using;
 

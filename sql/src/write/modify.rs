@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 
-use barrow_engine::{Key, Level, Table};
+use arrow::array::ArrayRef;
+use barrow_engine::{Key, Level, Schema, Table};
 use sqlparser::ast::Expr;
 
 use super::condition::Condition;
 use super::invalid;
 use super::run::Context;
+use super::slice::Slice;
 use super::update::Update;
 use crate::error::{Result, code};
 use crate::key_filter::{Collector, KeyFilter};
@@ -27,8 +29,23 @@ enum Reach {
     Keys(KeyFilter),
     /// The filter names stretches of keys, and each gets one tombstone.
     Spans(KeyFilter, Level),
+    Slice(Slice),
     /// The rows that a query with the same predicate selects: their keys, and then the computed terms.
-    Selected { query: Query, may_repeat: bool },
+    Selected {
+        query: Query,
+        may_repeat: bool,
+    },
+}
+
+fn key_at(columns: &[ArrayRef], row: usize, schema: &Schema) -> Key {
+    let mut key = Key::new();
+    // The row of a partition that has only statics has no clustering values.
+    for (part, column) in
+        schema.key.iter().zip(columns).take_while(|(_, column)| column.is_valid(row))
+    {
+        Value::from_array(column, row).encode_key(part, &mut key);
+    }
+    key
 }
 
 impl Modify {
@@ -54,8 +71,12 @@ impl Modify {
                 let hint = "Give each key column one value with =. Statics alone need only the partition key.";
                 return Err(invalid("a write with IF must name one row").with_hint(hint));
             }
-            _ => planner.binder = untouched,
+            _ => planner.binder = untouched.clone(),
         }
+        if let Some(bound) = Self::bind_slice(modify, subject, planner)? {
+            return Ok((bound, None));
+        }
+        planner.binder = untouched;
         let update = Update::bind(&modify.changes, modify.is_delete, false, subject, planner)?;
         let schema = &subject.table.schema;
         let column = |index: usize| {
@@ -131,6 +152,26 @@ impl Modify {
         Ok(Some(Self { update, reach }))
     }
 
+    fn bind_slice(
+        modify: &syntax::Modify,
+        subject: Subject,
+        planner: &mut Planner,
+    ) -> Result<Option<Self>> {
+        let collector =
+            Collector::new(&subject.table.schema, subject.alias, &mut planner.binder, false);
+        let filter = KeyFilter::bind(modify.selection.as_ref(), collector)?;
+        let update = Update::bind(&modify.changes, modify.is_delete, false, subject, planner)?;
+        Ok(match filter {
+            Some((filter, others))
+                if modify.from.is_empty() && planner.binder.computed.is_empty() =>
+            {
+                let slice = Slice::bind(filter, others, subject, planner)?;
+                slice.map(|slice| Self { update, reach: Reach::Slice(slice) })
+            }
+            _ => None,
+        })
+    }
+
     pub fn is_delete(&self) -> bool {
         self.update.is_delete
     }
@@ -139,7 +180,7 @@ impl Modify {
         let reach = match self.reach {
             Reach::Keys(_) => "by key",
             Reach::Spans(..) => "by key range",
-            Reach::Selected { .. } => "row by row, after a scan",
+            Reach::Slice(_) | Reach::Selected { .. } => "row by row, after a scan",
         };
         format!(
             "{} {} {reach}",
@@ -183,6 +224,10 @@ impl Modify {
                     };
                 }
             }
+            Reach::Slice(slice) => slice.for_each_row(context, inputs, |context, keys, row| {
+                rows += self.update.apply(context, &key_at(keys, row, schema), inputs, true)?;
+                Ok(())
+            })?,
             Reach::Selected { query, may_repeat } => {
                 rows = self.apply_to_selected(context, query, *may_repeat, inputs)?
             }
@@ -198,20 +243,14 @@ impl Modify {
         may_repeat: bool,
         inputs: &Inputs,
     ) -> Result<u64> {
-        let (execution, parts) = (context.execution, &context.statement.table.schema.key);
+        let (execution, schema) = (context.execution, &*context.statement.table.schema);
         let mut batches = execution.start(query, context.write.snapshot()?.seq)?;
         let (mut rows, mut seen, mut computed) = (0, HashSet::new(), Vec::new());
         while let Some(batch) = batches.next_batch()? {
-            let (keys, others) = batch.columns().split_at(parts.len());
+            let (keys, others) = batch.columns().split_at(schema.key.len());
             execution.engine().blocking(|| {
                 for index in 0..batch.num_rows() {
-                    let mut key = Key::new();
-                    // The row of a partition that has only statics has no clustering values.
-                    for (part, column) in
-                        parts.iter().zip(keys).take_while(|(_, column)| column.is_valid(index))
-                    {
-                        Value::from_array(column, index).encode_key(part, &mut key);
-                    }
+                    let key = key_at(keys, index, schema);
                     // As in PostgreSQL, a row that joins several others is changed by one of them.
                     if !may_repeat || seen.insert(key.clone()) {
                         computed.clear();

@@ -21,6 +21,19 @@ pub(super) struct Update {
     values: Option<Formula>,
 }
 
+/// A formula that is true if all the conditions are, and never NULL, unless there are none.
+/// Returns nothing if they take a query.
+pub(super) fn bind_guard(
+    conditions: Vec<&Expr>,
+    subject: Subject,
+    planner: &mut Planner,
+) -> Result<Option<Option<Formula>>> {
+    let and = |left, right| syntax::binary(left, BinaryOperator::And, right);
+    let Some(all) = conditions.into_iter().cloned().reduce(and) else { return Ok(Some(None)) };
+    let items = sql_tree::items([Expr::IsTrue(Expr::Nested(all.into()).into())]);
+    Ok(planner.formula(items, Some(subject))?.map(Some))
+}
+
 impl Update {
     /// Its computed terms are left with the binder.
     pub fn bind(
@@ -55,19 +68,8 @@ impl Update {
     ) -> Result<Option<Self>> {
         let first = planner.binder.computed.len();
         let mut update = Self::bind(changes, is_delete, true, subject, planner)?;
-        if let Some(guard) = guard
-            .into_iter()
-            .cloned()
-            .reduce(|left, right| syntax::binary(left, BinaryOperator::And, right))
-        {
-            update.guard = planner.formula(
-                sql_tree::items([Expr::IsTrue(Expr::Nested(guard.into()).into())]),
-                Some(subject),
-            )?;
-            if update.guard.is_none() {
-                return Ok(None);
-            }
-        }
+        let Some(guard) = bind_guard(guard, subject, planner)? else { return Ok(None) };
+        update.guard = guard;
         let own = planner.binder.computed[first..].to_vec();
         if own.iter().any(|expr| syntax::mentions_columns(expr) || syntax::has_random_values(expr))
         {
