@@ -50,7 +50,7 @@ pub fn figure(measure: &str, samples: &[f64]) -> String {
     let units = if measure.ends_with("bytes") {
         &[(1e6, "MB")][..]
     } else if measure.ends_with("amplification") {
-        &[(1.0, "times")]
+        &[(1.0, "times")][..]
     } else {
         &[(1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")]
     };

@@ -52,7 +52,7 @@ async fn conditions(server: &Server, recorder: &mut Recorder<'_>) -> Result<()> 
     client.create("versioned", columns, "", (0..ROWS).map(row)).await?;
     server.compact().await?;
     // Barrow adds the columns that a failure would have, as NULLs.
-    let applied = |columns| {
+    let applied = |columns: usize| {
         let nulls = 0..if system == System::Barrow { columns } else { 0 };
         nulls.fold(Digest::ROW.with_field(&[1]), |digest, _| digest.with_field(&[]))
     };
@@ -64,7 +64,7 @@ async fn conditions(server: &Server, recorder: &mut Recorder<'_>) -> Result<()> 
     };
 
     let update = format!("UPDATE versioned SET version = $1, v = $2 WHERE k = $3 {if_version}");
-    let call = &|n| {
+    let call = &|n: i64| {
         let mut call = vec![Field::Int(n / ROWS + 1), Field::Text(text(-n))];
         call.extend(ints([shuffled(n % ROWS, ROWS), n / ROWS]));
         (call, applied(1))
