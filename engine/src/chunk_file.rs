@@ -27,6 +27,11 @@ pub(crate) struct Extent {
 }
 
 impl Extent {
+    /// Its place in the file.
+    pub fn bytes(self) -> std::ops::Range<u64> {
+        self.offset..self.offset + u64::from(self.len)
+    }
+
     pub fn encode(self, out: &mut Vec<u8>) {
         out.put_varint(self.offset);
         out.put_varint(self.len.into());

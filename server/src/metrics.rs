@@ -1,12 +1,153 @@
-//! Prometheus metrics.
+//! Prometheus metrics. They name tables and nothing that is in them, and a scrape reads no file.
 
+use std::fmt::{Display, Write};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, anyhow, ensure};
 use barrow_sql::Database;
+use tiny_http::{Header, Method, Request, Response, Server};
+
+const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+struct Endpoint {
+    server: Arc<Server>,
+    thread: Option<JoinHandle<()>>,
+}
 
 /// Serves until the result is dropped, which also lets go of the database.
 pub(crate) fn serve(
-    _address: &str,
-    _database: Database,
-    _connections: impl Fn() -> usize + Send + 'static,
+    address: &str,
+    database: Database,
+    connections: impl Fn() -> usize + Send + 'static,
 ) -> anyhow::Result<impl Sized> {
-    Err::<(), _>(anyhow::anyhow!("--metrics is not supported"))
+    let addresses: Vec<SocketAddr> = address
+        .to_socket_addrs()
+        .with_context(|| format!("--metrics takes HOST:PORT, not \"{address}\""))?
+        .collect();
+    ensure!(
+        addresses.iter().all(|address| address.ip().is_loopback()),
+        "--metrics {address} is not a loopback address. Metrics have no password or TLS; use 127.0.0.1, and a proxy or an agent on this host."
+    );
+    let server = Server::http(&*addresses)
+        .map_err(|error| anyhow!("could not serve metrics on {address}: {error}"))?;
+    tracing::info!("serving metrics on http://{}/metrics", server.server_addr());
+    let server = Arc::new(server);
+    let requests = server.clone();
+    let thread = thread::Builder::new().name("barrow-metrics".into()).spawn(move || {
+        for request in requests.incoming_requests() {
+            answer(request, || exposition(&database, connections()));
+        }
+    })?;
+    Ok(Endpoint { server, thread: Some(thread) })
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        self.server.unblock();
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+fn answer(request: Request, metrics: impl FnOnce() -> String) {
+    let (status, body) = match (request.method(), request.url().split('?').next()) {
+        (Method::Get | Method::Head, Some("/metrics")) => (200, metrics()),
+        (_, Some("/metrics")) => (405, "Use GET.\n".into()),
+        _ => (404, "The metrics are at /metrics.\n".into()),
+    };
+    let header = Header::from_bytes("Content-Type", CONTENT_TYPE).expect("it is ASCII");
+    let response = Response::from_string(body).with_status_code(status).with_header(header);
+    // A client that stalls must hold up neither other scrapes nor a shutdown.
+    let _ = thread::Builder::new().spawn(|| request.respond(response));
+}
+
+/// The text format.
+#[derive(Default)]
+struct Exposition(String);
+
+impl Exposition {
+    /// Each sample has its labels in braces, or none.
+    fn family<V: Display>(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (impl Display, V)>,
+    ) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let _ = writeln!(self.0, "# HELP barrow_{name} {help}\n# TYPE barrow_{name} {kind}");
+        for (labels, value) in samples {
+            let _ = writeln!(self.0, "barrow_{name}{labels} {value}");
+        }
+    }
+
+    fn single(&mut self, name: &str, help: &str, value: impl Display) {
+        self.family(name, help, [("", value)]);
+    }
+}
+
+fn labels(pairs: &[(&str, &str)]) -> String {
+    let escaped =
+        |value: &str| value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    let pairs: Vec<_> =
+        pairs.iter().map(|(name, value)| format!("{name}=\"{}\"", escaped(value))).collect();
+    format!("{{{}}}", pairs.join(","))
+}
+
+fn exposition(database: &Database, connections: usize) -> String {
+    let (mut out, totals) = (Exposition::default(), database.statement_totals());
+    out.single("connections", "Open client connections.", connections);
+    out.single("statements_total", "Statements run.", totals.calls);
+    out.single("statement_errors_total", "Statements that failed as they ran.", totals.errors);
+    out.single("statement_seconds_total", "Time spent in statements.", totals.time.as_secs_f64());
+    let by_kind =
+        totals.tombstones().map(|(kind, written, read)| (labels(&[("kind", kind)]), written, read));
+    let written = by_kind.iter().map(|(kind, written, _)| (kind, written));
+    out.family("tombstones_written_total", "Tombstones that statements wrote.", written);
+    let read = by_kind.iter().map(|(kind, _, read)| (kind, read));
+    out.family("tombstones_read_total", "Tombstones that statements read past.", read);
+
+    let (engine, mut tables) = (database.engine(), Vec::new());
+    for (name, table) in &engine.catalog().tables {
+        let (footprint, alarms) = (table.footprint(), database.alarms(name));
+        let overdue_seconds =
+            engine.now().0.saturating_sub(footprint.purge_due_at.0).max(0) / 1_000_000;
+        let samples = [
+            ("tombstone_warnings_total", "Reads above tombstone_warn_threshold.", alarms.warnings),
+            (
+                "tombstone_aborts_total",
+                "Reads stopped at tombstone_failure_threshold.",
+                alarms.aborts,
+            ),
+            ("table_segments", "Segment files.", footprint.segments as u64),
+            ("table_segment_bytes", "Size of the segment files.", footprint.segment_bytes),
+            (
+                "table_history_bytes",
+                "Size of the files kept for UNDELETE.",
+                footprint.history_bytes,
+            ),
+            (
+                "table_memtable_bytes",
+                "Memory held by unflushed writes.",
+                footprint.memtable_bytes as u64,
+            ),
+            (
+                "table_flushed_tombstones",
+                "Tombstones in segments, without expired cells.",
+                footprint.flushed_tombstones,
+            ),
+            (
+                "table_purge_overdue_seconds",
+                "How far the oldest dead data is past its purge deadline.",
+                overdue_seconds as u64,
+            ),
+        ];
+        tables.push((labels(&[("keyspace", &name.keyspace), ("table", &name.table)]), samples));
+    }
+    for (index, (name, help, _)) in
+        tables.iter().take(1).flat_map(|(_, samples)| samples).enumerate()
+    {
+        out.family(name, help, tables.iter().map(|(labels, samples)| (labels, samples[index].2)));
+    }
+    out.0
 }

@@ -41,6 +41,17 @@ struct State {
     written: Counts,
     is_unlimited: bool,
     lacks_default_limit: bool,
+    alarms: Vec<Alarm>,
+}
+
+/// Reads that went over a threshold, as the log and the statistics know them.
+#[derive(Debug)]
+pub(crate) struct Alarm {
+    pub message: String,
+    pub table: Arc<Table>,
+    pub counts: Counts,
+    pub live_rows: u64,
+    pub is_abort: bool,
 }
 
 /// What one scan has passed so far.
@@ -195,7 +206,7 @@ impl Meter {
 
     /// Returns whether a higher count could abort the scan.
     fn report(&self, number: usize, scan: &Scan) -> Result<bool> {
-        let (table, State { reads, is_unlimited, lacks_default_limit, .. }) =
+        let (table, State { reads, is_unlimited, lacks_default_limit, alarms, .. }) =
             (&scan.snapshot().table, &mut *self.state.lock());
         let index =
             reads.binary_search_by_key(&number, |read| read.number).unwrap_or_else(|index| {
@@ -228,7 +239,8 @@ impl Meter {
             "Scanned over {threshold} tombstones in {}; query aborted (see {FAILURE_THRESHOLD})",
             total.table.name
         );
-        crate::log_limit::warn(&message);
+        // Every scan that is still running comes here.
+        *alarms = vec![total.alarm(&message, true)];
         let hint = format!(
             "{} To lift the limit, SET {FAILURE_THRESHOLD} = off, or to a higher number.",
             total.advice(set.is_some())
@@ -238,7 +250,8 @@ impl Meter {
 
     /// One for each limit that the statement went over. They are logged too, without their keys.
     pub fn warnings(&self) -> Vec<Report> {
-        let (pick, reads) = (|thresholds: Thresholds| thresholds.warn, &self.state.lock().reads);
+        let State { reads, alarms, .. } = &mut *self.state.lock();
+        let (pick, reads) = (|thresholds: Thresholds| thresholds.warn, &*reads);
         let mut warnings = Vec::new();
         for read in reads {
             let group = self.under_same_limit(reads, &read.table, pick);
@@ -255,7 +268,7 @@ impl Meter {
                     counts.total(),
                     table.name
                 );
-                crate::log_limit::warn(&message);
+                alarms.push(total.alarm(&message, false));
                 let mut hint = total.advice(true);
                 if counts.incidental > 0
                     && self.limit(table, |thresholds| thresholds.failure).threshold.is_none()
@@ -272,6 +285,10 @@ impl Meter {
             }
         }
         warnings
+    }
+
+    pub fn take_alarms(&self) -> Vec<Alarm> {
+        std::mem::take(&mut self.state.lock().alarms)
     }
 
     pub fn total(&self) -> Option<Total> {
@@ -314,6 +331,11 @@ impl Total {
 
     pub fn worst_partition(&self) -> Option<&str> {
         self.worst_partition.as_deref()
+    }
+
+    fn alarm(&self, message: &str, is_abort: bool) -> Alarm {
+        let Self { counts, live_rows, .. } = *self;
+        Alarm { message: message.into(), table: self.table.clone(), counts, live_rows, is_abort }
     }
 
     fn detail(&self) -> String {

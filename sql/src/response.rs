@@ -25,6 +25,8 @@ pub struct Response {
     /// Taken when its warnings have joined the notices.
     meter: Option<Arc<Meter>>,
     notices: Vec<Report>,
+    /// Ends with the last row. It is dropped after the source, which reports to its meter.
+    call: Option<Call>,
 }
 
 pub(crate) enum Source {
@@ -54,7 +56,15 @@ pub enum Step {
 
 impl Response {
     pub(crate) fn done(command: &'static str, count: Option<u64>, notices: Vec<Report>) -> Self {
-        Self { command, count, schema: None, source: Source::Finished, meter: None, notices }
+        Self {
+            command,
+            count,
+            schema: None,
+            source: Source::Finished,
+            meter: None,
+            notices,
+            call: None,
+        }
     }
 
     pub(crate) fn batch(command: &'static str, batch: RecordBatch, notices: Vec<Report>) -> Self {
@@ -74,6 +84,7 @@ impl Response {
             source,
             meter,
             notices: Vec::new(),
+            call: None,
         }
     }
 
@@ -102,7 +113,13 @@ impl Response {
 
     /// `meter` is that of the statement, if it has one.
     #[inline]
-    pub(crate) fn observed(self, _call: Call, _meter: Option<&Arc<Meter>>) -> Self {
+    pub(crate) fn observed(mut self, call: Call, meter: Option<&Arc<Meter>>) -> Self {
+        match self.source {
+            Source::Finished | Source::Batch(_) | Source::Returned(_) => {
+                call.end(meter.map(|meter| &**meter))
+            }
+            _ => self.call = Some(call.measured_by(meter.cloned())),
+        }
         self
     }
 
@@ -149,6 +166,9 @@ impl Response {
             self.source = Source::Finished;
             if let Some(meter) = self.meter.take().filter(|_| step.is_ok()) {
                 self.notices.extend(meter.warnings());
+            }
+            if let (Some(call), Err(error)) = (self.call.take(), &step) {
+                call.fail(error, None);
             }
         }
         if let (Ok(Step::Rows(batch)), Some(count)) = (&step, &mut self.count)

@@ -10,6 +10,7 @@ mod docs;
 mod dumps;
 mod harness;
 mod histories;
+mod insight;
 mod lifecycle;
 mod model;
 mod pitfalls;

@@ -1,33 +1,39 @@
-//! What a table stores, source by source and without merging them.
+//! Ways to see what a table stores. None of them changes it.
 
-use std::sync::Arc;
+mod census;
+mod schedule;
+mod stats;
+mod stored;
+
+pub use census::Census;
+pub use schedule::{Schedule, Slot};
+pub use stats::{PartitionStats, Stats, TableStats};
+pub use stored::{StoredTombstone, StoredTombstones};
 
 use crate::directory::{FileId, FileKind};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::history::{self, Hidden};
-use crate::key::KeyRange;
-use crate::reconcile::reconcile;
-use crate::snapshot::Snapshot;
-use crate::sources::{Purpose, Sources, Walk};
-use crate::span::{Covers, Level};
+use crate::segment::Summary;
 use crate::table::Table;
-use crate::tally::{self, Tombstone};
 use crate::time::ServerTime;
 
-pub struct StoredTombstone {
-    /// For a tombstone in a row, the range of that key alone.
-    pub range: KeyRange,
-    /// `None` for a tombstone in a row.
-    pub level: Option<Level>,
-    pub tombstone: Tombstone,
+/// What is known of a table without reading it.
+pub struct Footprint {
+    pub segments: usize,
+    pub segment_bytes: u64,
+    pub history_bytes: u64,
+    pub memtable_bytes: usize,
+    /// Those in segments, but for expired cells.
+    pub flushed_tombstones: u64,
+    /// When the oldest dead data in its files should be gone.
+    pub purge_due_at: ServerTime,
 }
 
-/// The tombstones of one window of one source.
-pub struct StoredTombstones {
-    /// `None` for a memtable.
-    pub segment: Option<FileId>,
-    pub tombstones: Vec<StoredTombstone>,
+impl Summary {
+    fn has_tombstones_at(&self, now: ServerTime) -> bool {
+        self.tombstones > 0 || self.first_expiry <= now
+    }
 }
 
 impl FileId {
@@ -43,9 +49,27 @@ impl Table {
 
     /// The size of its segments and history files, which leaves out the log.
     pub fn file_bytes(&self) -> u64 {
-        let files = self.files();
-        let segments = files.segments.iter().map(|segment| segment.file.size_bytes);
-        segments.chain(files.history.iter().map(|history| history.size_bytes)).sum()
+        let Footprint { segment_bytes, history_bytes, .. } = self.footprint();
+        segment_bytes + history_bytes
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        let (contents, options) = (self.contents.read().clone(), self.options());
+        let (segments, history) = (&contents.files.segments, &contents.files.history);
+        let summary =
+            segments.iter().map(|segment| &segment.summary).fold(Summary::EMPTY, Summary::merge);
+        let first_hidden = history.iter().map(|file| file.first_hidden_at);
+        let oldest = first_hidden.fold(summary.first_deletion.min(summary.first_expiry), Ord::min);
+        Footprint {
+            segments: segments.len(),
+            segment_bytes: segments.iter().map(|segment| segment.file.size_bytes).sum(),
+            history_bytes: history.iter().map(|file| file.size_bytes).sum(),
+            memtable_bytes: contents.memtables().map(|memtable| memtable.bytes()).sum(),
+            flushed_tombstones: summary.tombstones,
+            purge_due_at: options
+                .grace_ends_at(oldest)
+                .plus_seconds(options.purge_deadline_seconds),
+        }
     }
 }
 
@@ -64,68 +88,4 @@ impl Engine {
             })
         })
     }
-}
-
-impl Snapshot {
-    pub fn stored_tombstones(
-        &self,
-    ) -> impl Iterator<Item = Result<StoredTombstones>> + Send + use<> {
-        let (table, now) = (&*self.table, self.now);
-        let memtables = self
-            .sources
-            .memtables
-            .iter()
-            .map(|view| (None, Sources::of_memtable(table, view.clone())));
-        let segments = (self.sources.segments.iter())
-            .filter(|segment| segment.summary.tombstones > 0 || segment.summary.first_expiry <= now)
-            .map(|segment| {
-                (Some(segment.entry.id), Sources::of_segments(table, Arc::new([segment.clone()])))
-            });
-        memtables.chain(segments).collect::<Vec<_>>().into_iter().flat_map(
-            move |(segment, source)| {
-                let mut walk = Walk::new(KeyRange::all(), false, Purpose::Rewrite);
-                std::iter::from_fn(move || next_tombstones(&mut walk, &source, now).transpose())
-                    .map(move |tombstones| {
-                        Ok(StoredTombstones { segment, tombstones: tombstones? })
-                    })
-            },
-        )
-    }
-}
-
-fn next_tombstones(
-    walk: &mut Walk,
-    source: &Sources,
-    now: ServerTime,
-) -> Result<Option<Vec<StoredTombstone>>> {
-    let Some(mut gathered) = walk.next_window(source)? else { return Ok(None) };
-    let covers = Covers::new(&gathered.spans, &gathered.range);
-    let mut found = Vec::new();
-    for piece in covers.pieces.iter().filter(|piece| gathered.range.contains(&piece.range.start)) {
-        let (kind, deletion) = (piece.level.kind(), piece.deletion);
-        let tombstone =
-            Tombstone { kind, cause: Some(deletion.cause), column: None, since: deletion.at };
-        found.push(StoredTombstone {
-            range: piece.range.clone(),
-            level: Some(piece.level),
-            tombstone,
-        });
-    }
-    gathered.blocks.retain(|slice| {
-        let summary = &slice.block.info().summary;
-        summary.tombstones > 0 || summary.first_expiry <= now
-    });
-    gathered.for_each_row(|key, cells| {
-        reconcile(cells, covers.at(key), &source.schema);
-        let tombstones =
-            tally::tombstones_of(&source.schema, cells, source.schema.is_static_key(key), now);
-        found.extend(tombstones.map(|tombstone| StoredTombstone {
-            range: KeyRange::only(key),
-            level: None,
-            tombstone,
-        }));
-        Ok(())
-    })?;
-    found.sort_by(|left, right| left.range.start.cmp(&right.range.start));
-    Ok(Some(found))
 }

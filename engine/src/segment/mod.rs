@@ -74,6 +74,15 @@ pub(crate) struct BlockInfo {
     values: Vec<ColumnChunk>,
 }
 
+impl BlockInfo {
+    /// What the keys, marks and times of its entries take in the file, and what their values take.
+    pub fn stored_bytes(&self) -> (u64, u64) {
+        let times_end = self.times.bytes().end;
+        let end = self.values.last().map_or(times_end, |column| column.extent.bytes().end);
+        (times_end - self.keys.bytes().start, end - times_end)
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct ColumnChunk {
     extent: Extent,
@@ -86,6 +95,13 @@ pub(crate) struct SpanPage {
     pub range: KeyRange,
     summary: Summary,
     extent: Extent,
+}
+
+impl SpanPage {
+    pub fn stored_bytes(&self) -> u64 {
+        let bytes = self.extent.bytes();
+        bytes.end - bytes.start
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ mod functions;
 mod grouping;
 mod key_order;
 mod literals;
-mod names;
+pub(crate) mod names;
 mod nulls;
 mod ordering;
 mod per_partition;
@@ -49,6 +49,7 @@ pub(crate) use collections::contained_type;
 pub(crate) use errors::translate_error;
 pub(crate) use formula::Formula;
 pub(crate) use running::{Physical, Running};
+pub(crate) use system_views::system_view_schemas;
 
 use self::names::ResultNames;
 use self::resolver::Resolver;
@@ -57,6 +58,7 @@ use crate::error::{Error, Result, code};
 use crate::execution::Execution;
 use crate::meter::Meter;
 use crate::scope::Scope;
+use crate::statistics::Statistics;
 use crate::value::{Value, canonical_type, column_type_of};
 
 /// A logical plan, not yet optimized, since that depends on the parameters and the time.
@@ -73,6 +75,7 @@ struct Context {
     meter: Arc<Meter>,
     scan_numbers: AtomicUsize,
     last_counts: (Counts, Counts),
+    statistics: Statistics,
 }
 
 impl Context {
@@ -249,6 +252,7 @@ impl Query {
             meter: execution.meter.clone(),
             scan_numbers: 0.into(),
             last_counts: execution.last_counts(),
+            statistics: execution.shared.statistics.clone(),
         };
 
         let mut state: SessionState = execution.shared.analytics()?.state.clone();
