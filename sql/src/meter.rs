@@ -1,6 +1,7 @@
 //! Adds up the tombstones that a statement's scans pass, and warns or aborts at the thresholds.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use barrow_engine::{Access, Batch, Counts, Kind, Scan, Table, Tally, Threshold};
 use parking_lot::Mutex;
@@ -31,6 +32,7 @@ pub(crate) struct Meter {
     /// The worst partition may be a deleted one, whose key only an admin may see.
     shows_keys: bool,
     interrupt: Interrupt,
+    scan_numbers: AtomicUsize,
     state: Mutex<State>,
 }
 
@@ -144,8 +146,14 @@ impl Meter {
             server,
             shows_keys: access == Access::Admin,
             interrupt,
+            scan_numbers: 0.into(),
             state: Mutex::default(),
         })
+    }
+
+    /// Returns the first of `count` numbers that no other scan of the statement has.
+    pub fn number_scans(&self, count: usize) -> usize {
+        self.scan_numbers.fetch_add(count, Ordering::Relaxed)
     }
 
     pub fn set_written(&self, written: Counts) {
@@ -253,6 +261,7 @@ impl Meter {
         let State { reads, alarms, .. } = &mut *self.state.lock();
         let (pick, reads) = (|thresholds: Thresholds| thresholds.warn, &*reads);
         let mut warnings = Vec::new();
+        alarms.clear();
         for read in reads {
             let group = self.under_same_limit(reads, &read.table, pick);
             let threshold =

@@ -29,7 +29,6 @@ mod times;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use arrow::datatypes::{DataType, Field, Schema as ArrowSchema, SchemaRef};
 use barrow_engine::{ColumnType, Counts, ScalarType, SeqNo, Snapshot, Table};
@@ -73,7 +72,6 @@ pub(crate) struct Query {
 struct Context {
     snapshots: Vec<Snapshot>,
     meter: Arc<Meter>,
-    scan_numbers: AtomicUsize,
     last_counts: (Counts, Counts),
     statistics: Statistics,
 }
@@ -250,7 +248,6 @@ impl Query {
         let context = Context {
             snapshots,
             meter: execution.meter.clone(),
-            scan_numbers: 0.into(),
             last_counts: execution.last_counts(),
             statistics: execution.shared.statistics.clone(),
         };

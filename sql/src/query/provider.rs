@@ -1,7 +1,6 @@
 //! A table, as DataFusion plans with it.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
 use async_trait::async_trait;
@@ -126,7 +125,7 @@ impl TableProvider for Provider {
             reversed: self.reversed,
             limit,
             meter: context.meter.clone(),
-            first_number: context.scan_numbers.fetch_add(splits_max, Ordering::Relaxed),
+            first_number: context.meter.number_scans(splits_max),
             filter_text,
             outputs,
             pruning,
