@@ -32,7 +32,7 @@ pub(crate) fn serve(
     );
     let server = Server::http(&*addresses)
         .map_err(|error| anyhow!("could not serve metrics on {address}: {error}"))?;
-    tracing::info!("serving metrics on http://{}/metrics", server.server_addr());
+    tracing::info!("metrics are at http://{}/metrics", server.server_addr());
     let server = Arc::new(server);
     let requests = server.clone();
     let thread = thread::Builder::new().name("barrow-metrics".into()).spawn(move || {

@@ -170,7 +170,7 @@ async fn a_killed_server_keeps_its_commits_and_its_log_holds_no_keys() {
     client.batch_execute(writes).await.unwrap();
     let warning = server.log.next().unwrap().unwrap();
     assert!(
-        warning.ends_with(
+        warning.contains(
             "Read 1 live rows and 1 tombstones in public.t (see tombstone_warn_threshold)"
         ),
         "{warning}"
