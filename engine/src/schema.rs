@@ -15,6 +15,13 @@ pub const COLUMNS_MAX: usize = 1600;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableId(pub(crate) u64);
 
+impl TableId {
+    /// Never reused, so it can stand for the table outside the engine.
+    pub fn number(self) -> u64 {
+        self.0
+    }
+}
+
 /// Files know columns by id alone, and ids are never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ColumnId(pub(crate) u32);

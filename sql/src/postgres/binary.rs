@@ -28,6 +28,7 @@ pub enum BinaryColumn<'a> {
 impl<'a> BinaryColumn<'a> {
     pub fn new(array: &'a dyn Array, field: &Field) -> Self {
         match array.data_type() {
+            _ if !field.metadata().is_empty() => Self::Other(array, types::of_field(field)),
             DataType::Int32 => Self::Int(array.as_primitive::<Int32Type>().values()),
             DataType::Int64 => Self::BigInt(array.as_primitive::<Int64Type>().values()),
             DataType::Float64 => Self::Double(array.as_primitive::<Float64Type>().values()),
@@ -58,27 +59,15 @@ fn encode(value: &Value, wire_type: &Type, out: &mut Vec<u8>) {
             value.write_json(out);
         }
         (Value::List(elements), _) if let Kind::Array(element_type) = wire_type.kind() => {
-            let has_nulls = elements.iter().any(Value::is_null);
-            let header = [
-                u32::from(!elements.is_empty()),
-                has_nulls.into(),
-                element_type.oid(),
-                elements.len() as u32,
-                1,
-            ];
-            // An empty array has no dimension, and so no length and no lower bound.
-            out.extend(
-                header[..if elements.is_empty() { 3 } else { 5 }]
-                    .iter()
-                    .flat_map(|word| word.to_be_bytes()),
-            );
-            for element in elements {
-                match element {
-                    Value::Null => out.extend((-1i32).to_be_bytes()),
-                    element => with_length(out, 0, |out| encode(element, element_type, out)),
-                }
-            }
+            encode_array(elements, element_type, 1, out)
         }
+        // A vector is held as its text: numbers with spaces between.
+        (Value::Text(text), _) if let Kind::Array(element_type) = wire_type.kind() => {
+            let numbers = text.split_whitespace().map(|number| number.parse::<i64>().ok().into());
+            encode_array(&numbers.collect::<Vec<_>>(), element_type, 0, out)
+        }
+        (Value::Text(text), &Type::CHAR) => out.push(text.bytes().next().unwrap_or(0)),
+        (Value::Int(value), &Type::OID) => out.extend((*value as u32).to_be_bytes()),
         (Value::Boolean(value), _) => out.push((*value).into()),
         (Value::Int(value), &Type::INT2) => out.extend((*value as i16).to_be_bytes()),
         (Value::Int(value), &Type::INT4) => out.extend((*value as i32).to_be_bytes()),
@@ -109,6 +98,25 @@ fn encode(value: &Value, wire_type: &Type, out: &mut Vec<u8>) {
             );
         }
         (text, _) => out.extend(text.to_string().into_bytes()),
+    }
+}
+
+fn encode_array(elements: &[Value], element_type: &Type, lower_bound: u32, out: &mut Vec<u8>) {
+    let (is_empty, has_nulls) = (elements.is_empty(), elements.iter().any(Value::is_null));
+    let header = [
+        u32::from(!is_empty),
+        has_nulls.into(),
+        element_type.oid(),
+        elements.len() as u32,
+        lower_bound,
+    ];
+    // An empty array has no dimension, and so no length and no lower bound.
+    out.extend(header[..if is_empty { 3 } else { 5 }].iter().flat_map(|word| word.to_be_bytes()));
+    for element in elements {
+        match element {
+            Value::Null => out.extend((-1i32).to_be_bytes()),
+            element => with_length(out, 0, |out| encode(element, element_type, out)),
+        }
     }
 }
 
@@ -193,6 +201,8 @@ pub fn decode(bytes: &[u8], wire_type: &Type) -> Result<Value, Error> {
         Type::INT8 => number!(i64).into(),
         Type::INT4 => number!(i32).into(),
         Type::INT2 => number!(i16).into(),
+        Type::OID => i64::from(number!(u32)).into(),
+        Type::CHAR => text(&[number!(u8)])?.trim_end_matches('\0').into(),
         Type::BOOL => (number!(u8) != 0).into(),
         Type::FLOAT4 => number!(f32).into(),
         Type::FLOAT8 => number!(f64).into(),

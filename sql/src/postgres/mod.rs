@@ -6,6 +6,7 @@ mod types;
 pub use binary::{BinaryColumn, decode, text};
 pub use postgres_types::Type;
 pub use types::{column_type, of_column, of_field, origin};
+pub(crate) use types::{field, holding};
 
 /// Calls `write`, and puts the length of what it wrote, plus `extra`, before it.
 #[inline]

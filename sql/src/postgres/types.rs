@@ -5,13 +5,17 @@ use postgres_types::Type;
 
 use crate::{ColumnType, ScalarType, column_type_of};
 
+/// In a field's metadata: the oid of its type, where its values do not tell that.
+const TYPE_KEY: &str = "postgres.type";
+
 /// Each with its array type. The first row of a Barrow type is how it is sent.
-static SCALARS: [(ScalarType, Type, Type); 20] = [
+static SCALARS: [(ScalarType, Type, Type); 22] = [
     (ScalarType::Boolean, Type::BOOL, Type::BOOL_ARRAY),
     (ScalarType::SmallInt, Type::INT2, Type::INT2_ARRAY),
     (ScalarType::TinyInt, Type::INT2, Type::INT2_ARRAY),
     (ScalarType::Int, Type::INT4, Type::INT4_ARRAY),
     (ScalarType::BigInt, Type::INT8, Type::INT8_ARRAY),
+    (ScalarType::BigInt, Type::OID, Type::OID_ARRAY),
     (ScalarType::Real, Type::FLOAT4, Type::FLOAT4_ARRAY),
     (ScalarType::Double, Type::FLOAT8, Type::FLOAT8_ARRAY),
     (ScalarType::Decimal, Type::NUMERIC, Type::NUMERIC_ARRAY),
@@ -19,6 +23,7 @@ static SCALARS: [(ScalarType, Type, Type); 20] = [
     (ScalarType::Text, Type::VARCHAR, Type::VARCHAR_ARRAY),
     (ScalarType::Text, Type::BPCHAR, Type::BPCHAR_ARRAY),
     (ScalarType::Text, Type::NAME, Type::NAME_ARRAY),
+    (ScalarType::Text, Type::CHAR, Type::CHAR_ARRAY),
     (ScalarType::Blob, Type::BYTEA, Type::BYTEA_ARRAY),
     (ScalarType::Timestamp, Type::TIMESTAMPTZ, Type::TIMESTAMPTZ_ARRAY),
     (ScalarType::Timestamp, Type::TIMESTAMP, Type::TIMESTAMP_ARRAY),
@@ -58,7 +63,20 @@ pub fn origin(_: &Field) -> (u32, i16) {
     (0, 0)
 }
 
+/// A result column that is sent as `wire_type`.
+pub(crate) fn field(name: &str, wire_type: &Type) -> Field {
+    let plain = Field::new(name, holding(wire_type).arrow(), true);
+    match of_field(&plain) == *wire_type {
+        true => plain,
+        false => plain.with_metadata([(TYPE_KEY.into(), wire_type.oid().to_string())].into()),
+    }
+}
+
 pub fn of_field(field: &Field) -> Type {
+    let noted = field.metadata().get(TYPE_KEY).and_then(|oid| Type::from_oid(oid.parse().ok()?));
+    if let Some(wire_type) = noted {
+        return wire_type;
+    }
     let data_type = field.data_type();
     column_type_of(data_type)
         .map_or(if data_type.is_nested() { Type::JSONB } else { Type::TEXT }, |column_type| {
@@ -73,4 +91,9 @@ pub fn column_type(declared: &Type) -> Option<ColumnType> {
             .then_some(ColumnType::Scalar(*scalar_type))
             .or((declared == array).then_some(ColumnType::list_of(*scalar_type)))
     })
+}
+
+/// What has no type of its own in Barrow is held as its text.
+pub(crate) fn holding(wire_type: &Type) -> ColumnType {
+    column_type(wire_type).unwrap_or(ScalarType::Text.into())
 }

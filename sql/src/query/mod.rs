@@ -257,8 +257,9 @@ impl Query {
         state.execution_props_mut().query_execution_start_time =
             chrono::DateTime::from_timestamp_micros(execution.inputs(engine.now()).now.0);
 
-        let plan =
-            key_order::remove_sorts(state.optimize(&self.rewritten(Some(execution.parameters))?)?)?;
+        let plan = self.rewritten(Some(execution.parameters))?;
+        let plan = crate::pg_catalog::analytics::attach(plan, execution)?;
+        let plan = key_order::remove_sorts(state.optimize(&plan)?)?;
         let plan = grouping::join::aggregate_first(plan, &context)?;
         state.config_mut().set_extension(Arc::new(context));
         if key_order::follows_scan_order(&plan) {

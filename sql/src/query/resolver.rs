@@ -1,4 +1,4 @@
-//! What DataFusion's SQL planner may name: Barrow's tables, views and types, and the functions.
+//! What DataFusion's SQL planner may name: tables, views, the catalog, types and functions.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -23,6 +23,7 @@ use sqlparser::ast;
 use super::functions;
 use super::provider::Provider;
 use super::system_views::SystemView;
+use crate::pg_catalog::analytics as catalog;
 use crate::scope::{SYSTEM_KEYSPACE, Scope};
 use crate::syntax::type_of_cast;
 
@@ -40,7 +41,9 @@ impl TypePlanner for TypeNames {
     fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
         let is_json = matches!(sql_type, ast::DataType::JSON | ast::DataType::JSONB);
         let column_type = type_of_cast(if is_json { &ast::DataType::Text } else { sql_type });
-        Ok(column_type.map(|column_type| Field::new("", column_type.arrow(), true).into()))
+        let data_type =
+            column_type.map(|own| own.arrow()).or_else(|| catalog::type_of_cast(sql_type));
+        Ok(data_type.map(|data_type| Field::new("", data_type, true).into()))
     }
 }
 
@@ -50,6 +53,9 @@ impl ContextProvider for Resolver<'_> {
         if let Some(table) = self.scope.find(keyspace, table) {
             self.tables.borrow_mut().insert(table.name.clone(), table.clone());
             return Ok(provider_as_source(Arc::new(Provider::new(table, Vec::new()))));
+        }
+        if let Some(relation) = catalog::relation(keyspace, table, self.scope) {
+            return Ok(relation);
         }
         let is_system = keyspace.map_or_else(
             || self.scope.search_path.iter().any(|known| known == SYSTEM_KEYSPACE),
@@ -98,7 +104,9 @@ impl ContextProvider for Resolver<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        functions::named(name).or_else(|| self.state.scalar_functions().get(name).cloned())
+        functions::named(name)
+            .or_else(|| catalog::function(name))
+            .or_else(|| self.state.scalar_functions().get(name).cloned())
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {

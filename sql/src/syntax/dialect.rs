@@ -50,6 +50,65 @@ fn is_next(parser: &Parser, word: &str) -> bool {
     is_word(&parser.peek_token_ref().token, word)
 }
 
+/// Words that begin an expression otherwise than `sqlparser` has it.
+fn parse_word(parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+    let token = |index| &parser.peek_nth_token_ref(index).token;
+    let is_among = |words: &[&str]| words.iter().any(|word| is_word(token(0), word));
+    let is_call = *token(1) == Token::LParen;
+    let is_quantity = matches!(
+        token(1),
+        Token::SingleQuotedString(_) | Token::Number(..) | Token::Placeholder(_)
+    );
+    // In CQL these are ordinary names of columns.
+    if !is_call && (is_among(&["exists", "trim"]) || is_among(&["interval"]) && !is_quantity) {
+        Some(parser.parse_identifier().map(Expr::Identifier))
+    } else if !is_call && is_among(&["current_schema", "current_role"]) {
+        Some(parser.parse_identifier().map(|name| call(&name.value, [])))
+    } else if is_among(&["pg_catalog"]) && *token(1) == Token::Period && *token(3) == Token::LParen
+    {
+        // Every function is there.
+        (0..2).for_each(|_| parser.advance_token());
+        Some(parser.parse_prefix())
+    } else {
+        None
+    }
+}
+
+/// CQL's type hints: `(int)1` is a cast, and the type of a collection comes from its place.
+fn parse_type_hint(parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+    let token = |index| &parser.peek_nth_token_ref(index).token;
+    let (Token::LParen, Token::Word(name)) = (token(0), token(1)) else { return None };
+    let is_nested = *token(2) == Token::Lt
+        && ["frozen", "list", "set", "map", "tuple"].iter().any(|word| is_word(token(1), word));
+    let end = if is_nested { (3..64).find(|index| *token(*index) == Token::RParen)? } else { 2 };
+    let is_scalar = super::scalar_type_named(&name.value.to_ascii_lowercase()).is_some();
+    let is_hint = match token(end + 1) {
+        _ if *token(end) != Token::RParen => false,
+        Token::Number(..)
+        | Token::SingleQuotedString(_)
+        | Token::Placeholder(_)
+        | Token::HexStringLiteral(_)
+            if is_scalar =>
+        {
+            true
+        }
+        _ if is_nested => token(end - 1).to_string().ends_with('>'),
+        next => is_word(next, super::RECORD_LITERAL),
+    };
+    let data_type = ast::DataType::Custom(vec![Ident::new(&name.value)].into(), Vec::new());
+    (0..=is_hint.then_some(end)?).for_each(|_| parser.advance_token());
+    Some(parser.parse_prefix().map(|expr| match is_scalar {
+        true => Expr::Cast {
+            kind: ast::CastKind::Cast,
+            expr: expr.into(),
+            data_type,
+            array: false,
+            format: None,
+        },
+        false => expr,
+    }))
+}
+
 impl Dialect for Barrow {
     fn dialect(&self) -> TypeId {
         POSTGRES.dialect()
@@ -81,40 +140,11 @@ impl Dialect for Barrow {
         true
     }
 
-    /// CQL's type hints: `(int)1` is a cast, and the type of a collection comes from its place.
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
-        let token = |index| &parser.peek_nth_token_ref(index).token;
-        let (Token::LParen, Token::Word(name)) = (token(0), token(1)) else { return None };
-        let is_nested = *token(2) == Token::Lt
-            && ["frozen", "list", "set", "map", "tuple"].iter().any(|word| is_word(token(1), word));
-        let end =
-            if is_nested { (3..64).find(|index| *token(*index) == Token::RParen)? } else { 2 };
-        let is_scalar = super::scalar_type_named(&name.value.to_ascii_lowercase()).is_some();
-        let is_hint = match token(end + 1) {
-            _ if *token(end) != Token::RParen => false,
-            Token::Number(..)
-            | Token::SingleQuotedString(_)
-            | Token::Placeholder(_)
-            | Token::HexStringLiteral(_)
-                if is_scalar =>
-            {
-                true
-            }
-            _ if is_nested => token(end - 1).to_string().ends_with('>'),
-            next => is_word(next, super::RECORD_LITERAL),
-        };
-        let data_type = ast::DataType::Custom(vec![Ident::new(&name.value)].into(), Vec::new());
-        (0..=is_hint.then_some(end)?).for_each(|_| parser.advance_token());
-        Some(parser.parse_prefix().map(|expr| match is_scalar {
-            true => Expr::Cast {
-                kind: ast::CastKind::Cast,
-                expr: expr.into(),
-                data_type,
-                array: false,
-                format: None,
-            },
-            false => expr,
-        }))
+        match parser.peek_token_ref().token {
+            Token::Word(_) => parse_word(parser),
+            _ => parse_type_hint(parser),
+        }
     }
 
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
@@ -131,7 +161,12 @@ impl Dialect for Barrow {
         left: &Expr,
         precedence: u8,
     ) -> Option<Result<Expr, ParserError>> {
-        use Keyword::{DISTINCT, FROM, IS, NOT};
+        use Keyword::{COLLATE, DISTINCT, FROM, IS, NOT};
+        // sqlparser takes it only after a name or a literal, and not after a cast.
+        if parser.parse_keyword(COLLATE) {
+            let collate = |collation| Expr::Collate { expr: left.clone().into(), collation };
+            return Some(parser.parse_object_name(false).map(collate));
+        }
         let build: fn(Expr, Expr) -> Expr = match () {
             // sqlparser would take all that follows, an AND too, for the right side of these two.
             () if parser.parse_keywords(&[IS, DISTINCT, FROM]) => {

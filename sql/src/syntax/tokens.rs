@@ -209,6 +209,18 @@ impl Rewriter {
         false
     }
 
+    /// Before `ANY` and `ALL`, `sqlparser` takes `=` and not `OPERATOR(pg_catalog.=)`.
+    fn unwrap_operator(&mut self) {
+        if let [.., word, _, namespace, _, operator, close] = &mut self.tokens[..]
+            && is_word(&word.token, "operator")
+            && is_word(&namespace.token, "pg_catalog")
+            && close.token == Token::RParen
+        {
+            std::mem::swap(word, operator);
+            self.tokens.truncate(self.tokens.len() - 5);
+        }
+    }
+
     fn push(&mut self, TokenWithSpan { mut token, span }: TokenWithSpan) -> Result<()> {
         if matches!(token, Token::Whitespace(_)) {
             return Ok(());
@@ -292,6 +304,10 @@ impl Rewriter {
                     return Ok(());
                 }
                 Token::Word(word)
+            }
+            Token::Word(ref word) if matches!(word.keyword, Keyword::ANY | Keyword::ALL) => {
+                self.unwrap_operator();
+                token
             }
             token => token,
         };
