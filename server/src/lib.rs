@@ -12,8 +12,9 @@ mod wire;
 pub use dump::{dump, load};
 pub use report::report;
 pub use run::{Format, ScriptSource, run};
-pub use serve::{ServeOptions, accept_connections, serve};
+pub use serve::{ServeOptions, serve};
 pub use verify::verify;
+pub use wire::Server;
 
 /// An error outside any statement, with its hint.
 pub fn explain_error(error: barrow_sql::Error) -> anyhow::Error {

@@ -1,7 +1,8 @@
 //! `barrow serve`.
 
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -9,13 +10,20 @@ use barrow_sql::{Config, Database, THREAD_STACK_BYTES};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::logging::{self, LogFormat};
-use crate::{explain_error, metrics, wire};
+use crate::wire::Server;
+use crate::{explain_error, metrics};
 
-/// How long a statement that is still running may hold up a shutdown.
+/// How long a statement that cannot be canceled may hold up a shutdown.
 const SHUTDOWN_WAIT: Duration = Duration::from_secs(10);
-const ACCEPT_RETRY_WAIT: Duration = Duration::from_millis(100);
+/// Each client that waits for a row takes one, and the row's holder must still get its own.
+const BLOCKING_THREADS_MAX: usize = 1 << 16;
 
 #[derive(clap::Args)]
 pub struct ServeOptions {
@@ -25,6 +33,15 @@ pub struct ServeOptions {
     /// An address and port. Any but a loopback one needs passwords and TLS.
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5442")]
     listen: String,
+    /// The server's certificate and then those of its chain, in PEM form.
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM form.
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The directory under which clients may name files, for COPY and BACKUP.
+    #[arg(long, value_name = "DIR")]
+    files: Option<PathBuf>,
     /// A loopback address and port for Prometheus metrics.
     #[arg(long, value_name = "ADDR")]
     metrics: Option<String>,
@@ -39,52 +56,95 @@ pub fn serve(options: &ServeOptions, mut config: Config) -> anyhow::Result<()> {
         .to_socket_addrs()
         .with_context(|| format!("--listen takes HOST:PORT, not \"{listen}\""))?
         .collect();
-    ensure!(
-        addresses.iter().all(|address| address.ip().is_loopback()),
-        "{listen} is not a loopback address. Barrow has no passwords or TLS, so anyone who could reach it would be an admin; use 127.0.0.1 and a tunnel."
-    );
+    let tls = options
+        .tls_cert
+        .as_deref()
+        .zip(options.tls_key.as_deref())
+        .map(tls_acceptor)
+        .transpose()?;
     logging::to_stderr(&["barrow_engine", "barrow_sql", "barrow_server"], options.log_format);
     // Every segment and every connection keeps a file open.
     let open_files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
 
+    config.engine.run_blocking = |work| tokio::task::block_in_place(work);
+    let database = Database::open_with(data, config).map_err(explain_error)?;
+    if addresses.iter().any(|address| !address.ip().is_loopback()) {
+        check_locked(options, &database)?;
+    }
+    let files = options.files.as_deref().map(|files| shared_directory(files, data)).transpose()?;
+    let server = Server::new(database.clone(), tls, files);
+    let counted = server.clone();
+    let serve_metrics =
+        |address| metrics::serve(address, database, move || counted.connection_count());
+    let _metrics = options.metrics.as_deref().map(serve_metrics).transpose()?;
+
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_name("barrow-wire")
         .thread_stack_size(THREAD_STACK_BYTES)
+        .max_blocking_threads(BLOCKING_THREADS_MAX)
         .enable_all()
         .build()?;
-    let listener = runtime
-        .block_on(TcpListener::bind(&*addresses))
-        .with_context(|| format!("could not listen on {listen}"))?;
-    config.engine.run_blocking = |work| tokio::task::block_in_place(work);
-    let database = Database::open_with(data, config).map_err(explain_error)?;
-    let serve_metrics = |address| metrics::serve(address, database.clone(), || 0);
-    let _metrics = options.metrics.as_deref().map(serve_metrics).transpose()?;
     let served = runtime.block_on(async {
+        let listener = TcpListener::bind(&*addresses)
+            .await
+            .with_context(|| format!("could not listen on {listen}"))?;
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         tracing::info!("serving {} on {}", data.display(), listener.local_addr()?);
-        tokio::spawn(accept_connections(listener, database.clone()));
+        let accepting = tokio::spawn(server.clone().accept(listener));
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }
         tracing::info!("shutting down");
+        accepting.abort();
+        let _ = tokio::time::timeout(SHUTDOWN_WAIT, server.close_connections()).await;
         anyhow::Ok(())
     });
-    runtime.shutdown_timeout(SHUTDOWN_WAIT);
+    runtime.shutdown_timeout(Duration::from_secs(1));
     served
 }
 
-/// Serves each client of `listener` on a task of its own, in a multi-threaded runtime.
-pub async fn accept_connections(listener: TcpListener, database: Database) {
-    loop {
-        match listener.accept().await {
-            Ok((socket, _)) => drop(tokio::spawn(wire::serve_client(socket, database.session()))),
-            Err(error) => {
-                tracing::warn!("could not accept a connection: {error}");
-                tokio::time::sleep(ACCEPT_RETRY_WAIT).await;
-            }
-        }
-    }
+fn tls_acceptor((certificates, key): (&Path, &Path)) -> anyhow::Result<TlsAcceptor> {
+    let chain = CertificateDer::pem_file_iter(certificates).and_then(Iterator::collect);
+    let chain = chain
+        .with_context(|| format!("could not read a certificate from {}", certificates.display()))?;
+    let key = PrivateKeyDer::from_pem_file(key)
+        .with_context(|| format!("could not read a private key from {}", key.display()))?;
+    #[expect(deprecated, reason = "the other provider adds minutes of C to every build")]
+    let builder = ServerConfig::builder_with_provider(ring::default_provider().into());
+    let config = builder
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key);
+    Ok(Arc::new(config.context("could not use --tls-cert with --tls-key")?).into())
+}
+
+fn check_locked(options: &ServeOptions, database: &Database) -> anyhow::Result<()> {
+    let data = options.data.display().to_string().replace('\'', r"'\''");
+    let password = (!database.has_passwords()).then(|| {
+        format!("\nCreate an admin with a password:\n  barrow run --data '{data}' -c \"CREATE ROLE admin ADMIN PASSWORD 'choose one'\"")
+    });
+    let tls =
+        options.tls_cert.is_none().then(|| "\nGive --tls-cert FILE and --tls-key FILE.".into());
+    let steps: String = password.into_iter().chain(tls).collect();
+    ensure!(
+        steps.is_empty(),
+        "{} is not a loopback address, so it needs passwords and TLS.{steps}",
+        options.listen
+    );
+    Ok(())
+}
+
+/// Clients must not reach the database's own files through it.
+fn shared_directory(files: &Path, data: &Path) -> anyhow::Result<PathBuf> {
+    let real = files.canonicalize().with_context(|| format!("--files {}", files.display()))?;
+    let data = data.canonicalize()?;
+    ensure!(real.is_dir(), "--files {} is not a directory", files.display());
+    ensure!(
+        !data.starts_with(&real) && !real.starts_with(&data),
+        "--files and the data directory must not lie within each other"
+    );
+    Ok(real)
 }

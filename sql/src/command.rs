@@ -1,4 +1,4 @@
-//! Statements that neither read nor write rows: definitions, settings and maintenance.
+//! Statements that neither read nor write rows: definitions, roles, `SHOW` and maintenance.
 
 use std::sync::Arc;
 
@@ -11,9 +11,11 @@ use crate::binder::Binder;
 use crate::database::Shared;
 use crate::ddl;
 use crate::error::{Error, Result};
+use crate::execution::Execution;
 use crate::planner::Planner;
 use crate::response::Response;
-use crate::scope::{SYSTEM_KEYSPACE, Scope};
+use crate::roles;
+use crate::scope::Scope;
 use crate::settings::{Config, Settings};
 use crate::syntax::{Command, TableRef};
 
@@ -35,13 +37,10 @@ pub(crate) fn schema(command: &Command) -> Option<SchemaRef> {
     Some(Arc::new(Schema::new(fields)))
 }
 
-pub(crate) fn run(command: &Command, shared: &Shared, settings: &mut Settings) -> Result<Response> {
-    let Shared { engine, config, .. } = shared;
-    let scope = Scope {
-        catalog: engine.catalog(),
-        search_path: settings.search_path.clone(),
-        access: barrow_engine::Access::Admin,
-    };
+pub(crate) fn run(command: &Command, execution: &Execution) -> Result<Response> {
+    let Execution { shared, settings, client, transaction, .. } = *execution;
+    let Shared { engine, config, .. } = &**shared;
+    let scope = Scope::of(engine, settings, client)?;
     let done = |tag, notices| Ok(Response::done(tag, None, notices));
     let rows = |tag, columns| {
         Ok(Response::batch(
@@ -51,25 +50,7 @@ pub(crate) fn run(command: &Command, shared: &Shared, settings: &mut Settings) -
         ))
     };
     match command {
-        Command::Set { name, value: Some(value) } => {
-            settings.set(&name.text, value).map_err(|error| error.at(name.at))?;
-            done("SET", Vec::new())
-        }
-        Command::Set { name, value: None } => {
-            settings.reset(&name.text, config).map_err(|error| error.at(name.at))?;
-            done("RESET", Vec::new())
-        }
-        Command::ResetAll => {
-            *settings = config.session_settings();
-            done("RESET", Vec::new())
-        }
-        Command::Use(name) => {
-            if name.text != SYSTEM_KEYSPACE {
-                scope.check_keyspace(name)?;
-            }
-            settings.search_path = [name.text.clone()].into();
-            done("USE", Vec::new())
-        }
+        Command::Role(change) => engine.blocking(|| roles::change(change, engine, client)),
         Command::Show(name) => {
             rows("SHOW", show(config, settings, &name.text).map_err(|error| error.at(name.at))?)
         }
@@ -90,7 +71,11 @@ pub(crate) fn run(command: &Command, shared: &Shared, settings: &mut Settings) -
             let scope = Scope { catalog: engine.catalog(), ..scope };
             let planner = Planner { shared, scope: &scope, binder: Binder::default() };
             let mut defining = ddl::Defining::new(&definer, &planner);
-            defining.run(definition).and_then(|()| done(definition.tag, defining.notices))
+            defining.run(definition)?;
+            if let Some(transaction) = transaction {
+                defining.emptied.iter().for_each(|table| transaction.forget(table));
+            }
+            done(definition.tag, defining.notices)
         }),
     }
 }
@@ -101,8 +86,10 @@ fn show(config: &Config, settings: &Settings, name: &str) -> Result<Vec<ArrayRef
     }
     let mut names: Vec<_> = Config::setting_names().collect();
     names.sort_by_key(|name| name.to_lowercase());
-    let values =
-        names.iter().map(|name| config.show(settings, name)).collect::<Result<Vec<_>>>()?;
+    let values = names
+        .iter()
+        .map(|name| config.show(settings, &name.to_lowercase()))
+        .collect::<Result<Vec<_>>>()?;
     Ok(vec![Arc::new(StringViewArray::from(names)), Arc::new(StringViewArray::from(values))])
 }
 

@@ -7,6 +7,7 @@ use tempfile::TempDir;
 use crate::client::Client;
 use crate::error::{Error, Result, code};
 use crate::query::Analytics;
+use crate::roles::{self, Login};
 use crate::session::Session;
 use crate::settings::Config;
 use crate::statistics::Statistics;
@@ -62,6 +63,16 @@ impl Database {
     /// A session with the rights of a network client.
     pub fn session_for(&self, client: Client) -> Session {
         Session::new(self.0.clone(), client)
+    }
+
+    /// Whether network clients must prove who they are.
+    pub fn has_passwords(&self) -> bool {
+        roles::has_passwords(&self.0.engine.catalog())
+    }
+
+    /// Takes a client's first SCRAM message.
+    pub fn begin_login(&self, user: &str, client_first: &[u8]) -> Result<Login> {
+        Login::begin(user, client_first, &self.0.engine.catalog())
     }
 
     /// The storage engine, for maintenance that SQL has no words for.

@@ -31,6 +31,8 @@ pub mod code {
     pub const NO_TRANSACTION: &str = "25P01";
     pub const FAILED_TRANSACTION: &str = "25P02";
     pub const UNKNOWN_STATEMENT: &str = "26000";
+    pub const NOT_AUTHORIZED: &str = "28000";
+    pub const WRONG_PASSWORD: &str = "28P01";
     pub const DEPENDENT_OBJECTS: &str = "2BP01";
     pub const UNKNOWN_PORTAL: &str = "34000";
     pub const UNKNOWN_SAVEPOINT: &str = "3B001";
@@ -103,11 +105,21 @@ pub struct Report {
     pub detail: Option<String>,
     pub hint: Option<String>,
     pub position: Option<Position>,
+    pub(crate) severity: &'static str,
 }
 
 impl Report {
     pub(crate) fn new(code: &'static str, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), detail: None, hint: None, position: None }
+        let severity = match code {
+            code::NOTICE => "NOTICE",
+            code::WARNING => "WARNING",
+            _ => "ERROR",
+        };
+        Self { code, message: message.into(), detail: None, hint: None, position: None, severity }
+    }
+
+    pub(crate) fn warning(code: &'static str, message: impl Into<String>) -> Self {
+        Self { severity: "WARNING", ..Self::new(code, message) }
     }
 
     pub(crate) fn notice(message: impl Into<String>) -> Self {
@@ -116,11 +128,7 @@ impl Report {
 
     /// `NOTICE`, `WARNING` or `ERROR`.
     pub fn severity(&self) -> &'static str {
-        match self.code {
-            code::NOTICE => "NOTICE",
-            code::WARNING => "WARNING",
-            _ => "ERROR",
-        }
+        self.severity
     }
 }
 
@@ -150,6 +158,11 @@ impl Error {
     pub fn within(mut self, context: impl fmt::Display) -> Self {
         self.0.message = format!("{context}: {}", self.0.message);
         self
+    }
+
+    /// For an error that is told, but stops nothing.
+    pub fn into_notice(self) -> Report {
+        Report { code: code::NOTICE, severity: "NOTICE", ..*self.0 }
     }
 
     pub(crate) fn without_position(mut self) -> Self {

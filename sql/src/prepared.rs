@@ -3,27 +3,23 @@
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use barrow_engine::{ColumnType, ScalarType};
+use barrow_engine::{Access, ColumnType, ScalarType};
 use parking_lot::Mutex;
+use postgres_types::Type;
 
 use crate::binder::Binder;
-use crate::command;
-use crate::copy::CopyPlan;
-use crate::database::Shared;
+use crate::copy::{CopyFrom, CopyOut, CopyTo};
 use crate::direct::DirectRead;
 use crate::error::{Error, Result};
-use crate::explain;
 use crate::lifecycle::LifecyclePlan;
-use crate::open_batch::OpenBatch;
 use crate::pg_catalog::CatalogQuery;
 use crate::planner::Planner;
 use crate::query::Query;
-use crate::response;
 use crate::scope::Scope;
-use crate::settings::Settings;
-use crate::statistics;
-use crate::syntax::{Body, Command, Statement};
+use crate::session::{Execute, Session};
+use crate::syntax::{Body, Command, Control, Declaration, Fetch, Statement};
 use crate::write::Writes;
+use crate::{command, explain, response, statistics};
 
 /// A statement to run many times. It follows changes to the tables it names.
 pub struct Prepared {
@@ -32,11 +28,16 @@ pub struct Prepared {
     pub(crate) schema: Option<SchemaRef>,
     pub(crate) bound: Mutex<Arc<Bound>>,
     pub(crate) statistics: statistics::Entry,
+    /// These two are kept only for a named statement.
+    pub(crate) text: String,
+    pub(crate) wire_types: Vec<Type>,
 }
 
 /// A plan, and what it depends on.
 pub(crate) struct Bound {
     pub plan: Plan,
+    pub access: Access,
+    process_id: i32,
     catalog_version: u64,
     search_path: Arc<[String]>,
     direct_path: bool,
@@ -45,19 +46,25 @@ pub(crate) struct Bound {
 pub(crate) enum Plan {
     Direct(DirectRead),
     Query(Query),
+    Catalog(CatalogQuery),
     /// `SELECT JSON`.
     Json(Box<Plan>),
     Writes(Writes),
     /// Of a batch that is not whole yet.
     Piece,
-    Copy(CopyPlan),
-    Catalog(CatalogQuery),
+    CopyFrom(CopyFrom),
+    CopyTo(CopyTo),
     Lifecycle(LifecyclePlan),
     Explain {
         analyze: bool,
         plan: Box<Plan>,
     },
     Command(Command),
+    Control(Control),
+    Execute(Execute),
+    Declare(Declaration, Box<Plan>),
+    Fetch(Fetch, Option<SchemaRef>),
+    Empty,
 }
 
 impl Prepared {
@@ -66,14 +73,40 @@ impl Prepared {
         &self.parameter_types
     }
 
+    /// The same in PostgreSQL's terms, for a statement from [`Session::named_statement`].
+    pub fn wire_types(&self) -> &[Type] {
+        &self.wire_types
+    }
+
+    /// The text that the positions of its errors refer to, if that was given with its name.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// The columns of its result, if it returns rows.
     pub fn schema(&self) -> Option<&SchemaRef> {
         self.schema.as_ref()
     }
 
-    /// Whether it is a `COPY ... FROM STDIN`, which [`crate::Session::start_copy`] runs.
-    pub fn is_copy(&self) -> bool {
-        matches!(self.statement.body, Body::Copy(_))
+    pub fn is_empty(&self) -> bool {
+        matches!(self.statement.body, Body::Empty)
+    }
+
+    /// Whether it is a `COPY ... FROM STDIN`, which [`Session::start_copy`] runs.
+    pub fn copies_from_client(&self) -> bool {
+        matches!(&self.statement.body, Body::CopyFrom(copy) if copy.file.is_none())
+    }
+
+    /// Whether it is a `COPY ... FROM 'file'`, which [`Session::start_copy`] can run too.
+    pub fn copies_from_file(&self) -> bool {
+        matches!(&self.statement.body, Body::CopyFrom(copy) if copy.file.is_some())
+    }
+
+    /// For a `COPY ... TO STDOUT`, what writes the rows of its response as it asks.
+    #[inline]
+    pub fn copy_out(&self) -> Option<CopyOut> {
+        let Body::CopyTo(_) = self.statement.body else { return None };
+        if let Plan::CopyTo(copy) = &self.bound.lock().plan { copy.to_client() } else { None }
     }
 }
 
@@ -81,78 +114,74 @@ impl Bound {
     /// Also returns the types of the parameters.
     pub fn new(
         statement: &Statement,
-        batch: &OpenBatch,
         declared: &[Option<ColumnType>],
-        shared: &Shared,
-        settings: &Settings,
+        session: &Session,
     ) -> Result<(Self, Vec<ColumnType>)> {
+        let Session { shared, settings, client, batch, .. } = session;
         let catalog_version = shared.engine.catalog_version();
-        let scope = Scope {
-            catalog: shared.engine.catalog(),
-            search_path: settings.search_path.clone(),
-            access: barrow_engine::Access::Admin,
-        };
-        let mut planner = Planner {
-            shared,
-            scope: &scope,
-            binder: Binder { parameter_types: declared.to_vec(), ..Binder::default() },
-        };
+        let scope = Scope::of(&shared.engine, settings, client)?;
+        let binder = Binder { parameter_types: declared.to_vec(), ..Binder::default() };
+        let mut planner = Planner { shared, scope: &scope, binder };
         let plan = match &statement.body {
             // Positions would be in the texts of earlier pieces.
             Body::ApplyBatch => {
-                Plan::bind(&batch.whole()?, settings, &mut planner).map_err(Error::without_position)
+                Plan::bind(&batch.whole()?, session, &mut planner).map_err(Error::without_position)
             }
             Body::Write(_) if batch.is_open() => {
-                Plan::bind(&statement.body, settings, &mut planner).map(|_| Plan::Piece)
+                Plan::bind(&statement.body, session, &mut planner).map(|_| Plan::Piece)
             }
-            body => Plan::bind(body, settings, &mut planner),
+            body => Plan::bind(body, session, &mut planner),
         };
         let plan = plan.map_err(|error| error.at(statement.at))?;
-        let types: Vec<_> = planner
-            .binder
-            .parameter_types
-            .into_iter()
-            .map(|known| known.unwrap_or(ScalarType::Text.into()))
-            .collect();
+        let types = planner.binder.parameter_types.into_iter();
+        let types: Vec<_> = types.map(|known| known.unwrap_or(ScalarType::Text.into())).collect();
         if matches!(plan, Plan::Piece) && !types.is_empty() {
             return Err(Error::unsupported(
                 "a parameter in a piece of a batch",
                 "Send the whole batch as one statement.",
             ));
         }
-        Ok((
-            Self {
-                plan,
-                catalog_version,
-                search_path: scope.search_path,
-                direct_path: settings.direct_path,
-            },
-            types,
-        ))
+        let Scope { search_path, access, .. } = scope;
+        let (process_id, direct_path) = (client.process_id, settings.direct_path);
+        Ok((Self { plan, access, process_id, catalog_version, search_path, direct_path }, types))
     }
 
+    /// Roles are in the catalog, so a plan that is current is also allowed.
     #[inline]
-    pub fn is_current(&self, shared: &Shared, settings: &Settings) -> bool {
+    pub fn is_current(&self, Session { shared, settings, client, .. }: &Session) -> bool {
         self.catalog_version == shared.engine.catalog_version()
-            && !matches!(self.plan, Plan::Piece)
+            && !matches!(self.plan, Plan::Piece | Plan::Execute(_) | Plan::Fetch(..))
+            && self.process_id == client.process_id
             && self.direct_path == settings.direct_path
             && (Arc::ptr_eq(&self.search_path, &settings.search_path)
                 || self.search_path == settings.search_path)
     }
 }
 
+fn check_access(body: &Body, scope: &Scope) -> Result<()> {
+    match body {
+        Body::Lifecycle(_) => scope.require(Access::Admin, "UNDELETE, PURGE or BACKUP"),
+        // Anyone may change their own password.
+        Body::Command(Command::Role(_)) => Ok(()),
+        Body::CopyTo(copy) if copy.file.is_some() => {
+            scope.require(Access::ReadWrite, "writing a file")
+        }
+        _ if body.writes() => scope.require(Access::ReadWrite, "changing the database"),
+        _ => Ok(()),
+    }
+}
+
 impl Plan {
-    fn bind(body: &Body, settings: &Settings, planner: &mut Planner) -> Result<Self> {
+    pub fn bind(body: &Body, session: &Session, planner: &mut Planner) -> Result<Self> {
+        check_access(body, planner.scope)?;
         Ok(match body {
             Body::Query { query, as_json } => {
-                let direct = settings
-                    .direct_path
-                    .then(|| DirectRead::bind(query, planner.scope, &mut planner.binder));
+                let Planner { scope, binder, .. } = planner;
+                let direct =
+                    session.settings.direct_path.then(|| DirectRead::bind(query, scope, binder));
                 let plan = match direct.transpose()?.flatten() {
                     Some(direct) => Self::Direct(direct),
-                    None if let Some(catalog) =
-                        CatalogQuery::bind(query, planner.scope, &mut planner.binder)? =>
-                    {
+                    None if let Some(catalog) = CatalogQuery::bind(query, scope, binder)? => {
                         Self::Catalog(catalog)
                     }
                     None => Self::Query(planner.query(query.clone())?),
@@ -163,13 +192,27 @@ impl Plan {
             Body::Batch(batch) => Self::Writes(Writes::bind_batch(batch, planner)?),
             Body::OpenBatch(batch) => Writes::bind_batch(batch, planner).map(|_| Self::Piece)?,
             Body::ApplyBatch => unreachable!("it is bound as the whole batch"),
-            Body::Copy(copy) => Self::Copy(CopyPlan::bind(copy, planner)?),
+            Body::CopyFrom(copy) => Self::CopyFrom(CopyFrom::bind(copy, planner)?),
+            Body::CopyTo(copy) => Self::CopyTo(CopyTo::bind(copy, session, planner)?),
+            Body::Lifecycle(lifecycle) => Self::Lifecycle(LifecyclePlan::bind(lifecycle, planner)?),
             Body::Explain { analyze, body } => Self::Explain {
                 analyze: *analyze,
-                plan: Self::bind(body, settings, planner)?.into(),
+                plan: Self::bind(body, session, planner)?.into(),
             },
-            Body::Lifecycle(lifecycle) => Self::Lifecycle(LifecyclePlan::bind(lifecycle, planner)?),
             Body::Command(command) => Self::Command(command.clone()),
+            Body::Control(control) => Self::Control(control.clone()),
+            Body::Execute(name, arguments) => {
+                Self::Execute(Execute::bind(name, arguments, session, planner)?)
+            }
+            Body::Declare(cursor, query) => {
+                Self::Declare(cursor.clone(), Self::bind(query, session, planner)?.into())
+            }
+            Body::Fetch(fetch) => {
+                // Whether there is such a cursor matters only once it runs.
+                let portal = session.portal(&fetch.cursor.text).ok().filter(|_| fetch.returns_rows);
+                Self::Fetch(fetch.clone(), portal.and_then(|portal| portal.schema().cloned()))
+            }
+            Body::Empty => Self::Empty,
         })
     }
 
@@ -177,13 +220,20 @@ impl Plan {
         match self {
             Self::Direct(direct) => Some(direct.schema.clone()),
             Self::Query(query) => Some(query.schema.clone()),
+            Self::Catalog(query) => Some(query.schema.clone()),
             Self::Json(_) => Some(response::json_schema()),
             Self::Writes(writes) => writes.schema().cloned(),
+            Self::Lifecycle(plan) => plan.schema(),
             Self::Explain { .. } => Some(explain::schema()),
             Self::Command(command) => command::schema(command),
-            Self::Catalog(query) => Some(query.schema.clone()),
-            Self::Lifecycle(plan) => plan.schema(),
-            Self::Piece | Self::Copy(_) => None,
+            Self::Execute(execute) => execute.prepared.schema.clone(),
+            Self::Fetch(_, schema) => schema.clone(),
+            Self::Piece
+            | Self::CopyFrom(_)
+            | Self::CopyTo(_)
+            | Self::Control(_)
+            | Self::Declare(..)
+            | Self::Empty => None,
         }
     }
 }

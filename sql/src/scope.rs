@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use barrow_engine::{self as engine, Access, Catalog, Object, Table, TableName, UserType};
+use barrow_engine::{self as engine, Access, Catalog, Engine, Object, Table, TableName, UserType};
 use sqlparser::ast::ObjectName;
 
-use crate::client::denied;
+use crate::client::{Client, denied};
 use crate::error::{Error, Result, code};
+use crate::settings::Settings;
 use crate::syntax::{self, Name, TableRef};
 
 pub(crate) const SYSTEM_KEYSPACE: &str = "system";
@@ -19,6 +20,15 @@ pub(crate) struct Scope {
 }
 
 impl Scope {
+    pub fn of(engine: &Engine, settings: &Settings, client: &Client) -> Result<Self> {
+        let catalog = engine.catalog();
+        Ok(Self {
+            access: client.access(&catalog)?,
+            catalog,
+            search_path: settings.search_path.clone(),
+        })
+    }
+
     /// Fails unless the client may do `what`.
     pub fn require(&self, needed: Access, what: &str) -> Result<()> {
         let role = match needed {

@@ -1,39 +1,81 @@
 //! Settings: of the server, which a session starts from, and of the session.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use barrow_engine::{DEFAULT_KEYSPACE, Options, Threshold};
 
-use crate::error::{Error, Result, code};
+use crate::error::{Error, Report, Result, code};
 use crate::value::parse_boolean;
 
 pub(crate) const WARN_THRESHOLD: &str = "tombstone_warn_threshold";
 pub(crate) const FAILURE_THRESHOLD: &str = "tombstone_failure_threshold";
 pub(crate) const DEFAULT_WARN_THRESHOLD: Threshold = Threshold::Count(1000);
 pub(crate) const DEFAULT_FAILURE_THRESHOLD: Threshold = Threshold::Count(100_000);
+pub(crate) const ISOLATION: &str = "transaction_isolation";
+pub(crate) const DEFAULT_ISOLATION: &str = "default_transaction_isolation";
+pub(crate) const READ_ONLY: &str = "transaction_read_only";
+pub(crate) const DEFAULT_READ_ONLY: &str = "default_transaction_read_only";
+/// As in PostgreSQL, asking for the weaker gives the stronger.
+const ISOLATION_LEVELS: &[&str] = &["read committed", "read uncommitted"];
+const MESSAGE_LEVELS: [&str; 10] = [
+    "debug5", "debug4", "debug3", "debug2", "debug1", "debug", "log", "notice", "warning", "error",
+];
+const TIME_UNITS: [(&str, f64); 7] = [
+    ("us", 1e-6),
+    ("ms", 1e-3),
+    ("s", 1.0),
+    ("min", 60.0),
+    ("h", 3600.0),
+    ("d", 86400.0),
+    ("", 1e-3),
+];
+const TIMEOUT_MAX: Duration = Duration::from_millis(i32::MAX as u64);
 const MEMORY_LIMIT: &str = "memory_limit";
 const MEMORY_LIMIT_BYTES_MIN: usize = 16 << 20;
 const SIZE_UNITS: [(&str, u32); 5] = [("T", 40), ("G", 30), ("M", 20), ("K", 10), ("", 0)];
 
-/// Settings that clients ask about, each with its value and then other spellings that mean it.
-pub const FIXED_SETTINGS: [(&str, &[&str]); 8] = [
+/// Settings that clients ask about or set, each with its value and then other spellings that mean it.
+pub(crate) const FIXED_SETTINGS: &[(&str, &[&str])] = &[
     ("server_version", &["15.0"]),
+    ("server_version_num", &["150000"]),
     ("server_encoding", &["UTF8"]),
     ("client_encoding", &["UTF8", "UTF-8", "'utf-8'", "unicode", "SQL_ASCII"]),
     ("DateStyle", &["ISO, YMD", "ISO", "ISO, MDY", "ISO, DMY"]),
     ("IntervalStyle", &["postgres"]),
-    ("TimeZone", &["UTC", "Etc/UTC", "GMT", "+00:00"]),
+    ("TimeZone", &["UTC", "Etc/UTC", "GMT", "+00:00", "0"]),
     ("integer_datetimes", &["on"]),
     ("standard_conforming_strings", &["on"]),
+    ("in_hot_standby", &["off"]),
+    ("bytea_output", &["hex"]),
+    ("lc_collate", &["C"]),
+    ("jit", &["off"]),
+    ("max_identifier_length", &["255"]),
+    ("max_index_keys", &["1600"]),
+    ("password_encryption", &["scram-sha-256"]),
+    (ISOLATION, ISOLATION_LEVELS),
+    (DEFAULT_ISOLATION, ISOLATION_LEVELS),
+    // Scripts from pg_dump begin by setting these.
+    ("lock_timeout", &["0"]),
+    ("idle_in_transaction_session_timeout", &["0"]),
+    ("transaction_timeout", &["0"]),
+    ("check_function_bodies", &["off", "false"]),
+    ("xmloption", &["content"]),
+    ("row_security", &["off"]),
+    ("default_tablespace", &[""]),
 ];
 
-pub(crate) const CHANGEABLE_SETTINGS: [&str; 8] = [
+const CHANGEABLE_SETTINGS: [&str; 12] = [
     "application_name",
+    "client_min_messages",
     "enable_direct_path",
     "extra_float_digits",
     "null_writes",
     "search_path",
+    "statement_timeout",
     "synchronous_commit",
+    READ_ONLY,
+    DEFAULT_READ_ONLY,
     FAILURE_THRESHOLD,
     WARN_THRESHOLD,
 ];
@@ -64,7 +106,14 @@ pub(crate) struct Settings {
     pub skip_nulls: bool,
     pub direct_path: bool,
     pub search_path: Arc<[String]>,
-    application_name: String,
+    pub statement_timeout: Option<Duration>,
+    /// Of the open transaction, if it says.
+    read_only: Option<bool>,
+    pub default_read_only: bool,
+    pub application_name: Arc<str>,
+    least_message: &'static str,
+    /// What `RESET` goes back to, if the client chose any as it connected.
+    initial: Option<Arc<Settings>>,
 }
 
 impl Default for Settings {
@@ -76,7 +125,12 @@ impl Default for Settings {
             skip_nulls: false,
             direct_path: true,
             search_path: [DEFAULT_KEYSPACE.to_owned()].into(),
-            application_name: String::new(),
+            statement_timeout: None,
+            read_only: None,
+            default_read_only: false,
+            application_name: "".into(),
+            least_message: "notice",
+            initial: None,
         }
     }
 }
@@ -98,6 +152,24 @@ pub(crate) fn threshold(name: &str, value: &str) -> Result<Threshold> {
 
 pub(crate) fn switch(name: &str, value: &str) -> Result<bool> {
     parse_boolean(value.trim()).ok_or_else(|| invalid_value(name, value, "on or off"))
+}
+
+fn timeout(name: &str, value: &str) -> Result<Option<Duration>> {
+    let timeout = TIME_UNITS.iter().find_map(|(unit, seconds)| {
+        let count: f64 = value.trim().strip_suffix(unit)?.trim().parse().ok()?;
+        Duration::try_from_secs_f64(count * seconds).ok().filter(|timeout| *timeout <= TIMEOUT_MAX)
+    });
+    let invalid = || invalid_value(name, value, "milliseconds, or a time such as '30s'; 0 is none");
+    Ok(Some(timeout.ok_or_else(invalid)?).filter(|timeout| !timeout.is_zero()))
+}
+
+/// In the largest unit that it is a whole number of.
+fn timeout_text(timeout: Duration) -> String {
+    let units =
+        TIME_UNITS.iter().rev().skip(1).map(|(unit, seconds)| (unit, (seconds * 1e6) as u128));
+    let mut whole = units.filter(|(_, micros)| timeout.as_micros().is_multiple_of(*micros));
+    let (unit, micros) = whole.next().expect("every time is a number of microseconds");
+    format!("{}{unit}", timeout.as_micros() / micros)
 }
 
 fn unknown_setting(name: &str) -> Error {
@@ -154,7 +226,11 @@ impl Config {
             "enable_direct_path" => on_off(session.direct_path),
             "null_writes" => if session.skip_nulls { "skip" } else { "tombstone" }.into(),
             "search_path" => session.search_path.join(", "),
-            "application_name" => session.application_name.clone(),
+            "application_name" => session.application_name.to_string(),
+            "client_min_messages" => session.least_message.into(),
+            "statement_timeout" => session.statement_timeout.map_or("0".into(), timeout_text),
+            READ_ONLY => on_off(session.is_read_only()),
+            DEFAULT_READ_ONLY => on_off(session.default_read_only),
             "extra_float_digits" => "1".into(),
             MEMORY_LIMIT => format!("{}MiB", self.engine.memory_limit_bytes >> 20),
             _ => fixed_setting(name).ok_or_else(|| unknown_setting(name))?[0].into(),
@@ -165,7 +241,7 @@ impl Config {
         CHANGEABLE_SETTINGS
             .into_iter()
             .chain([MEMORY_LIMIT])
-            .chain(FIXED_SETTINGS.map(|(name, _)| name))
+            .chain(FIXED_SETTINGS.iter().map(|(name, _)| *name))
     }
 }
 
@@ -191,6 +267,16 @@ impl Settings {
                     .collect()
             }
             "application_name" => self.application_name = value.into(),
+            "statement_timeout" => self.statement_timeout = timeout(name, value)?,
+            READ_ONLY => self.read_only = Some(switch(name, value)?),
+            DEFAULT_READ_ONLY => self.default_read_only = switch(name, value)?,
+            "client_min_messages" => {
+                let level = MESSAGE_LEVELS
+                    .into_iter()
+                    .find(|level| level.eq_ignore_ascii_case(value.trim()));
+                self.least_message =
+                    level.ok_or_else(|| invalid_value(name, value, "notice, warning or error"))?;
+            }
             // Every value above zero asks for the shortest exact digits, which is what Barrow writes.
             "extra_float_digits" if matches!(value.trim(), "1" | "2" | "3") => {}
             "extra_float_digits" => return Err(invalid_value(name, value, "1, 2 or 3")),
@@ -214,12 +300,46 @@ impl Settings {
         Ok(())
     }
 
+    /// Sets a value that `RESET` comes back to.
+    pub fn set_initial(&mut self, name: &str, value: &str) -> Result<()> {
+        self.set(name, value)?;
+        self.initial = Some(Arc::new(Self { initial: None, ..self.clone() }));
+        Ok(())
+    }
+
+    /// What `RESET ALL` gives.
+    pub fn initial(&self, config: &Config) -> Self {
+        let initial = self.initial.as_deref().cloned().unwrap_or_else(|| config.session_settings());
+        Self { initial: self.initial.clone(), read_only: self.read_only, ..initial }
+    }
+
     pub fn reset(&mut self, name: &str, config: &Config) -> Result<()> {
+        let initial = self.initial(config);
         match name {
-            WARN_THRESHOLD => self.warn_threshold = None,
-            FAILURE_THRESHOLD => self.failure_threshold = None,
-            _ => self.set(name, &config.show(&config.defaults, name)?)?,
+            WARN_THRESHOLD => self.warn_threshold = initial.warn_threshold,
+            FAILURE_THRESHOLD => self.failure_threshold = initial.failure_threshold,
+            READ_ONLY => self.read_only = None,
+            _ => self.set(name, &config.show(&initial, name)?)?,
         }
         Ok(())
+    }
+
+    pub fn apply(&mut self, change: &SettingChange, config: &Config) -> Result<()> {
+        match &change.value {
+            Some(value) => self.set(&change.name, value),
+            None => self.reset(&change.name, config),
+        }
+    }
+
+    #[inline]
+    pub fn is_read_only(&self) -> bool {
+        self.read_only.unwrap_or(self.default_read_only)
+    }
+
+    /// Whether `client_min_messages` lets it through.
+    pub fn shows(&self, report: &Report) -> bool {
+        let rank =
+            |level: &str| MESSAGE_LEVELS.iter().position(|known| known.eq_ignore_ascii_case(level));
+        rank(report.severity()) >= rank(self.least_message)
     }
 }

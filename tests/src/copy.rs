@@ -120,3 +120,90 @@ fn a_load_larger_than_its_memory_keeps_the_last_row_of_each_key() {
     db.run("RESET ALL; DELETE FROM t WHERE id + 0 < 100000; SELECT * FROM t; DELETE FROM t WHERE id = 100000");
     assert_eq!(db.session.execute_batch("SELECT * FROM t").unwrap_err().code, "54000");
 }
+
+#[test]
+fn every_format_reads_back_what_it_wrote() {
+    let (mut db, directory) = (Harness::new(), tempfile::tempdir().unwrap());
+    let columns = "(k int PRIMARY KEY, v text, b blob, d decimal, at timestamp, s set<text>, m map<text, int>, f real, i inet)";
+    db.run(&format!("CREATE TABLE a {columns}; CREATE TABLE b {columns}"));
+    db.run("INSERT INTO a VALUES (0, 'x', 0x00ff5c, 1.25, '2024-01-31 10:00:00.000001', {'a,b', 'c\"\\'}, {'k': 1}, 0.1, '::1')");
+    for (key, text) in
+        (1..).zip(["", " ", "NA", "\\N", "\\.", "a\tb\r\nc\\", "\"q\",;|'", "é\u{8}"])
+    {
+        db.session
+            .execute("INSERT INTO a (k, v) VALUES ($1, $2)", &[key.into(), text.into()])
+            .unwrap();
+    }
+    let rows = db.session.execute("SELECT * FROM a", &[]).unwrap().rows().unwrap();
+    let file = directory.path().join("rows").display().to_string();
+    for options in [
+        "",
+        "(HEADER, DELIMITER '|', NULL 'NA')",
+        "CSV",
+        "CSV HEADER NULL 'NA' DELIMITER ';' QUOTE '''' ESCAPE '\\'",
+        "BINARY",
+    ] {
+        assert_eq!(
+            db.session.execute(&format!("COPY a TO '{file}' {options}"), &[]).unwrap().tag(),
+            "COPY 9"
+        );
+        db.run(&format!("TRUNCATE b; COPY b FROM '{file}' {options}"));
+        assert_eq!(
+            db.session.execute("SELECT * FROM b", &[]).unwrap().rows().unwrap(),
+            rows,
+            "{options}"
+        );
+    }
+
+    // A binary file that is cut anywhere loads nothing.
+    let whole = std::fs::read(&file).unwrap();
+    db.run("TRUNCATE b");
+    for length in 0..whole.len() {
+        std::fs::write(&file, &whole[..length]).unwrap();
+        assert_eq!(
+            db.session.execute_batch(&format!("COPY b FROM '{file}' BINARY")).unwrap_err().code,
+            "22P04"
+        );
+    }
+    db.expect("SELECT count(*) FROM b", &["0"]);
+}
+
+#[test]
+fn keys_of_blank_text_and_partitions_of_statics_alone_are_read_back() {
+    let (mut db, directory) = (Harness::new(), tempfile::tempdir().unwrap());
+    let file = directory.path().join("rows").display().to_string();
+    db.run("CREATE TABLE a (k text PRIMARY KEY); INSERT INTO a VALUES (''), (' '), ('k')");
+    db.run("CREATE TABLE b (k int, c int, s int STATIC, v int, PRIMARY KEY (k, c))");
+    db.run("INSERT INTO b (k, s) VALUES (1, 1); INSERT INTO b VALUES (2, 2, 2, 2)");
+    for (table, options) in ["a", "b"]
+        .into_iter()
+        .flat_map(|table| ["", "CSV HEADER", "BINARY"].map(|options| (table, options)))
+    {
+        let rows = db.query(&format!("SELECT * FROM {table}"));
+        db.run(&format!("COPY {table} TO '{file}' {options}; TRUNCATE {table}; COPY {table} FROM '{file}' {options}"));
+        assert_eq!(db.query(&format!("SELECT * FROM {table}")), rows, "{options}");
+    }
+}
+
+#[test]
+fn a_named_encoding_is_decoded() {
+    let utf16: Vec<u8> = "\u{feff}1,,é€\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (encoding, file) in [("WIN1252", &b"1,,\xe9\x80"[..]), ("UTF-16", &utf16)] {
+        let mut db = table(&Setup::new());
+        copy(&mut db, &format!("(FORMAT csv, ENCODING '{encoding}')"), file.chunks(1)).unwrap();
+        db.expect("SELECT name FROM t", &["é€"]);
+    }
+}
+
+#[test]
+fn an_export_aborts_only_at_a_threshold_that_was_set_and_then_leaves_the_file_alone() {
+    let (mut db, directory) = (table(&Setup::new()), tempfile::tempdir().unwrap());
+    db.run("INSERT INTO t (id) SELECT * FROM generate_series(0, 100001); DELETE FROM t WHERE id + 0 > 0");
+    let file = directory.path().join("rows");
+    let export = format!("COPY t (id) TO '{}'", file.display());
+    assert_eq!(db.session.execute(&export, &[]).unwrap().notices()[0].code, "01000");
+    db.run("INSERT INTO t (id) VALUES (-1); SET tombstone_failure_threshold = 100000");
+    assert_eq!(db.session.execute_batch(&export).unwrap_err().code, "54000");
+    assert_eq!(std::fs::read_to_string(file).unwrap(), "0\n");
+    assert_eq!(directory.path().read_dir().unwrap().count(), 1);
+}

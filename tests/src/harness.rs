@@ -98,7 +98,9 @@ impl Harness {
     pub async fn serve(&self) -> u16 {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();
-        tokio::spawn(barrow_server::accept_connections(listener, self.database.clone()));
+        tokio::spawn(
+            barrow_server::Server::new(self.database.clone(), None, None).accept(listener),
+        );
         port
     }
 }

@@ -210,3 +210,63 @@ async fn a_malformed_message_ends_only_its_own_connection() {
     }
     assert_eq!(bystander.exchange(&message(b'Q', b"\0"), b'Z').await, "IZ");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_driver_has_transactions_savepoints_and_portals() {
+    let mut db = Harness::new();
+    db.run("CREATE TABLE t (k int PRIMARY KEY)");
+    let mut client = connect(&db).await;
+    let mut outer = client.transaction().await.unwrap();
+    outer.execute("INSERT INTO t VALUES (1), (2), (3)", &[]).await.unwrap();
+    let inner = outer.transaction().await.unwrap();
+    inner.execute("DELETE FROM t WHERE k = $1", &[&1]).await.unwrap();
+    inner.rollback().await.unwrap();
+    let portal = outer.bind("SELECT k FROM t", &[]).await.unwrap();
+    for rows in [2, 1, 0] {
+        assert_eq!(outer.query_portal(&portal, 2).await.unwrap().len(), rows);
+    }
+    db.expect("SELECT count(*) FROM t", &["0"]);
+    outer.commit().await.unwrap();
+
+    let error = client
+        .batch_execute("DELETE FROM t; CREATE TABLE u (k int PRIMARY KEY); SELECT 1 / 0")
+        .await
+        .unwrap_err();
+    let detail = error.as_db_error().unwrap().detail();
+    assert_eq!(detail, Some("These took effect at once, and cannot be rolled back: CREATE TABLE."));
+    let exported = client.copy_out("COPY t TO STDOUT").await.unwrap();
+    assert_eq!(
+        futures::TryStreamExt::try_collect::<Vec<_>>(exported).await.unwrap(),
+        ["1\n", "2\n", "3\n"]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cancel_stops_the_running_statement_and_no_later_one() {
+    let client = connect(&Harness::new()).await;
+    let mut endless = pin!(client.simple_query(
+        "SELECT count(*) FROM generate_series(1, 1000000000000) AS g(n) WHERE n % 7 = 8"
+    ));
+    let error = loop {
+        match tokio::time::timeout(Duration::from_millis(200), &mut endless).await {
+            Ok(answer) => break answer.unwrap_err(),
+            Err(_) => client.cancel_token().cancel_query(NoTls).await.unwrap(),
+        }
+    };
+    assert_eq!(error.code().unwrap().code(), "57014");
+    client.cancel_token().cancel_query(NoTls).await.unwrap();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    client.simple_query("SELECT 1").await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reader_that_stops_early_is_warned_all_the_same() {
+    let mut db = Harness::new();
+    db.run("CREATE TABLE t (k int PRIMARY KEY) WITH tombstone_warn_threshold = 0");
+    db.run("INSERT INTO t VALUES (2), (3); DELETE FROM t WHERE k = 1");
+    let mut raw = Raw::connect(&db).await;
+    for sql in ["SELECT * FROM t", "SELECT count(*) FROM t"] {
+        let messages = [parse_and_bind(sql), execute(1), message(b'S', b"")];
+        assert_eq!(raw.exchange(&messages.concat(), b'Z').await, "12DNsZ", "{sql}");
+    }
+}

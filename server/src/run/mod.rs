@@ -1,18 +1,22 @@
 //! `barrow run`.
 
 mod print;
+mod progress;
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
 use barrow_sql::{
-    Config, Database, Error, Position, Report, Response, Script, ScriptStatement, Session, code,
+    Config, Database, Error, Position, Report, Response, Script, ScriptStatement, Session,
+    TransactionState, code,
 };
+use indicatif::ProgressBar;
 
 pub use self::print::Format;
+use self::progress::Watched;
 use crate::explain_error;
 
 pub enum ScriptSource {
@@ -39,6 +43,8 @@ struct Runner {
     out: BufWriter<io::StdoutLock<'static>>,
     /// Whether standard input is free to be the data of a `COPY`.
     stdin_is_free: bool,
+    /// Of the script that is running.
+    bar: ProgressBar,
 }
 
 pub fn run(
@@ -60,10 +66,17 @@ pub fn run(
         format,
         out: BufWriter::new(io::stdout().lock()),
         stdin_is_free,
+        bar: ProgressBar::hidden(),
     };
     let mut succeeded = true;
     for source in sources {
         succeeded = succeeded && runner.run_source(source)?;
+    }
+    if runner.session.transaction_state() != TransactionState::None {
+        let rollback = runner.session.execute("ROLLBACK", &[])?;
+        eprintln!("barrow: the transaction did not reach a COMMIT, and was rolled back");
+        rollback.notices().iter().for_each(|notice| eprintln!("WARNING:  {}", notice.message));
+        succeeded = false;
     }
     let tables = database.engine().catalog().tables.len();
     if data.is_none() && tables > 0 {
@@ -98,7 +111,10 @@ impl Runner {
             ScriptSource::File(path) => {
                 let file = File::open(path)
                     .with_context(|| format!("could not open {}", path.display()))?;
-                (path.display().to_string(), Box::new(BufReader::new(file)))
+                let name = path.display().to_string();
+                let watched = Watched::file(&name, file);
+                self.bar = watched.bar.clone();
+                (name, Box::new(BufReader::new(watched)))
             }
             ScriptSource::Stdin => ("stdin".into(), Box::new(io::stdin().lock())),
             ScriptSource::Text(text) => ("-c".into(), Box::new(text.as_bytes())),
@@ -111,6 +127,7 @@ impl Runner {
             match self.run_statement(&name, &statement, &mut script, copies_stdin) {
                 Ok(()) => {}
                 Err(Stop::Statement(error)) => {
+                    self.bar.finish_and_clear();
                     self.out.flush()?;
                     print_report(&name, statement.locate(error.position), &error);
                     return Ok(false);
@@ -125,6 +142,7 @@ impl Runner {
                 }
             }
         }
+        self.bar.finish_and_clear();
         anyhow::ensure!(
             !self.session.is_in_batch(),
             "{name} ends in a batch without APPLY BATCH, so none of the batch was applied"
@@ -141,16 +159,23 @@ impl Runner {
     ) -> Result<(), Stop> {
         for statement in self.session.parse(&text.text)? {
             let prepared = self.session.prepare_statement(statement, &[])?;
-            let mut response = match prepared.is_copy() {
+            let mut response = match prepared.copies_from_client() || prepared.copies_from_file() {
                 true => self.copy(&prepared, script, copies_stdin)?,
                 false => self.session.run(&prepared, &[])?,
             };
-            self.format.print(&mut response, &mut self.out)?;
-            self.out.flush().map_err(Stop::Output)?;
-            response
-                .notices()
-                .iter()
-                .for_each(|notice| print_report(name, text.locate(None), notice));
+            let Self { session, format, out, bar, .. } = self;
+            bar.suspend(|| {
+                match prepared.copy_out() {
+                    Some(copy) => print::copy_out(&copy, &mut response, out)?,
+                    None => format.print(&mut response, out)?,
+                }
+                let notices = response.notices().iter().filter(|notice| session.shows(notice));
+                out.flush()
+                    .map(|()| {
+                        notices.for_each(|notice| print_report(name, text.locate(None), notice))
+                    })
+                    .map_err(Stop::Output)
+            })?;
         }
         Ok(())
     }
@@ -163,13 +188,12 @@ impl Runner {
         from_stdin: bool,
     ) -> Result<Response, Stop> {
         let mut copy = self.session.start_copy(prepared)?;
-        if from_stdin {
-            let mut stdin = BufReader::with_capacity(1 << 20, io::stdin().lock());
-            while let piece @ [_, ..] = stdin.fill_buf().map_err(Stop::Input)? {
-                copy.write(piece)?;
-                let used = piece.len();
-                stdin.consume(used);
-            }
+        if let Some(file) = copy.take_file() {
+            copy.read_from(Watched::file("COPY", file))?;
+        } else if from_stdin && io::stdin().is_terminal() {
+            copy.read_from(io::stdin().lock())?;
+        } else if from_stdin {
+            copy.read_from(Watched::new("COPY", io::stdin().lock(), None))?;
         } else {
             let rest = script.rest_of_line().trim();
             if !rest.is_empty() && !rest.starts_with("--") {

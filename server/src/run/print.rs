@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use barrow_sql::arrow::array::RecordBatch;
 use barrow_sql::arrow::datatypes::Schema;
-use barrow_sql::{Response, TextColumn, Value};
+use barrow_sql::{CopyOut, Response, TextColumn, Value};
 use unicode_width::UnicodeWidthStr;
 
 use super::Stop;
@@ -51,63 +51,29 @@ impl Format {
         if self == Self::Table {
             return print_table(&schema, response, out);
         }
-        let mut text = Vec::new();
         if self == Self::Csv {
-            write_csv_line(schema.fields().len(), &mut text, |index, text| {
-                text.extend_from_slice(schema.field(index).name().as_bytes());
-                true
-            });
+            return copy_out(&CopyOut::csv(schema), response, out);
         }
+        let mut text = Vec::new();
         for batch in response {
-            if self == Self::Csv {
-                write_csv(&batch?, &mut text)
-            } else {
-                write_json(&batch?, &mut text)
-            }
+            write_json(&batch?, &mut text);
             out.write_all(&text).map_err(Stop::Output)?;
             text.clear();
         }
-        out.write_all(&text).map_err(Stop::Output)
+        Ok(())
     }
 }
 
-/// `write_field` returns false for a null.
-fn write_csv_line(
-    fields: usize,
-    text: &mut Vec<u8>,
-    mut write_field: impl FnMut(usize, &mut Vec<u8>) -> bool,
-) {
-    for index in 0..fields {
-        text.extend((index > 0).then_some(b','));
-        let start = text.len();
-        let needs_quotes = |field: &[u8]| {
-            matches!(field, b"" | b"\\.") || field.iter().any(|byte| b",\"\r\n".contains(byte))
-        };
-        if write_field(index, text) && needs_quotes(&text[start..]) {
-            let field = text.split_off(start);
-            text.push(b'"');
-            text.extend(
-                field
-                    .iter()
-                    .flat_map(|byte| std::iter::repeat_n(*byte, 1 + usize::from(*byte == b'"'))),
-            );
-            text.push(b'"');
-        }
-    }
-    text.push(b'\n');
+pub(super) fn copy_out(
+    format: &CopyOut,
+    rows: &mut Response,
+    out: &mut impl Write,
+) -> Result<(), Stop> {
+    format.write_all(rows, |bytes| out.write_all(bytes).map_err(Stop::Output))
 }
 
 fn text_columns(batch: &RecordBatch) -> Vec<TextColumn<'_>> {
     batch.columns().iter().map(|column| TextColumn::new(column)).collect()
-}
-
-fn write_csv(batch: &RecordBatch, text: &mut Vec<u8>) {
-    let columns = text_columns(batch);
-    for row in 0..batch.num_rows() {
-        write_csv_line(columns.len(), text, |index, text| {
-            (!columns[index].is_null(row)).then(|| columns[index].write(row, text)).is_some()
-        });
-    }
 }
 
 fn write_json(batch: &RecordBatch, text: &mut Vec<u8>) {

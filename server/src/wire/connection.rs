@@ -1,30 +1,32 @@
-//! One client's messages, in order: the main loop, simple queries and `COPY`.
+//! One client's messages, in order: the main loop, and simple queries.
 
-use barrow_sql::{Error, Prepared, Response, Session, code};
+use std::convert::Infallible;
+
+use barrow_sql::{Session, TransactionState};
 use bytes::BytesMut;
 use pgwire::messages::PgWireFrontendMessage as Frontend;
-use pgwire::messages::copy::CopyInResponse;
-use pgwire::messages::response::{EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use pgwire::messages::response::{
+    CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus,
+};
+use pgwire::messages::startup::ParameterStatus;
 use tokio::task::block_in_place;
 
-use super::extended::Extended;
-use super::results::{Cursor, Formats};
 use super::transport::Transport;
 use super::{Failure, Result, protocol_violation};
 
 /// A longer statement is parsed off the thread that serves other connections.
 const QUICK_SQL_BYTES_MAX: usize = 16 << 10;
-/// `COPY` data is likewise gathered into pieces that are worth leaving that thread for.
-const COPY_PIECE_BYTES: usize = 256 << 10;
 
 pub(super) struct Connection {
     pub transport: Transport,
     pub session: Session,
-    pub extended: Extended,
     /// Whether the client is waiting for what has been sent so far.
     owes_flush: bool,
     /// After an error in the extended protocol, all up to the next `Sync` is ignored.
     skips_to_sync: bool,
+    /// Whether the last thing said was that the server is ready.
+    is_idle: bool,
+    reported_settings: [Option<String>; 2],
 }
 
 pub(super) fn sized_by<T>(sql: &str, work: impl FnOnce() -> T) -> T {
@@ -32,18 +34,19 @@ pub(super) fn sized_by<T>(sql: &str, work: impl FnOnce() -> T) -> T {
 }
 
 impl Connection {
-    pub fn new(transport: Transport, session: Session) -> Self {
+    pub fn new(transport: Transport, mut session: Session) -> Self {
+        session.defer_syncs();
         Self {
             transport,
             session,
-            extended: Extended::default(),
             owes_flush: false,
             skips_to_sync: false,
+            is_idle: false,
+            reported_settings: Default::default(),
         }
     }
 
-    pub async fn serve(&mut self) -> Result<()> {
-        self.start().await?;
+    pub async fn serve(&mut self) -> Result<Infallible> {
         loop {
             while let Some(frame) = self.transport.take_frame()? {
                 self.handle(frame).await?;
@@ -55,6 +58,10 @@ impl Connection {
                 self.flush().await?;
             }
             self.transport.read_more().await?;
+            // A cancel that came too late for its statement must not stop the next.
+            if self.is_idle {
+                self.session.interrupt().clear();
+            }
         }
     }
 
@@ -66,9 +73,20 @@ impl Connection {
     }
 
     pub fn send_ready(&mut self) -> Result<()> {
-        self.owes_flush = true;
-        self.extended.close_portals();
-        self.transport.send(ReadyForQuery::new(TransactionStatus::Idle))
+        (self.owes_flush, self.skips_to_sync, self.is_idle) = (true, false, true);
+        for ((name, value), reported) in
+            self.session.reported_settings().into_iter().zip(&mut self.reported_settings)
+        {
+            if reported.as_deref() != Some(value) {
+                self.transport.send(ParameterStatus::new(name.into(), value.replace('\0', "")))?;
+                *reported = Some(value.into());
+            }
+        }
+        self.transport.send(ReadyForQuery::new(match self.session.transaction_state() {
+            TransactionState::None | TransactionState::Implicit => TransactionStatus::Idle,
+            TransactionState::Open => TransactionStatus::Transaction,
+            TransactionState::Failed => TransactionStatus::Error,
+        }))
     }
 
     async fn handle(&mut self, mut frame: BytesMut) -> Result<()> {
@@ -76,6 +94,7 @@ impl Connection {
         if self.skips_to_sync && !matches!(message_type, b'S' | b'X') {
             return Ok(());
         }
+        self.is_idle = false;
         let mut sql = String::new();
         let handled = match self.transport.decode(&mut frame) {
             Ok(message) => self.dispatch(message, &mut sql).await,
@@ -83,16 +102,13 @@ impl Connection {
         };
         match handled {
             Err(Failure::Statement(error)) => {
-                self.transport.send_report(&error, &sql)?;
-                (self.owes_flush, self.skips_to_sync) = (true, message_type != b'Q');
+                self.transport.send_report(&self.session.fail(error), &sql)?;
+                self.session.end_implicit()?;
+                (self.owes_flush, self.skips_to_sync) = (true, true);
             }
             other => other?,
         }
-        if matches!(message_type, b'Q' | b'S') {
-            self.skips_to_sync = false;
-            self.send_ready()?;
-        }
-        Ok(())
+        if matches!(message_type, b'Q' | b'S') { self.send_ready() } else { Ok(()) }
     }
 
     /// Leaves in `sql` the text that an error's position would refer to.
@@ -106,82 +122,56 @@ impl Connection {
                 *sql = std::mem::take(&mut parse.query);
                 self.parse(parse, sql)
             }
-            Frontend::Bind(bind) => self.bind(bind),
+            Frontend::Bind(bind) => self.bind(bind, sql),
             Frontend::Describe(describe) => self.describe(&describe),
             Frontend::Execute(execute) => self.execute(execute, sql).await,
             Frontend::Close(close) => self.close(&close),
+            Frontend::Sync(_) => Ok(self.session.end_implicit()?),
             Frontend::Flush(_) => {
                 self.owes_flush = true;
                 Ok(())
             }
             // What is left of a COPY that failed is ignored, as the protocol asks.
-            Frontend::Sync(_)
-            | Frontend::CopyData(_)
-            | Frontend::CopyDone(_)
-            | Frontend::CopyFail(_) => Ok(()),
+            Frontend::CopyData(_) | Frontend::CopyDone(_) | Frontend::CopyFail(_) => Ok(()),
             Frontend::Terminate(_) => self.flush().await.and(Err(Failure::Disconnected)),
             _ => Err(Failure::Fatal(protocol_violation("unexpected message"))),
         }
     }
 
     async fn simple_query(&mut self, sql: &str) -> Result<()> {
+        self.session.close_statement("");
+        self.session.close_portal("");
         let statements = sized_by(sql, || self.session.parse(sql))?;
-        if statements.is_empty() {
+        let count = statements.len();
+        if count == 0 {
+            self.session.end_implicit()?;
             return self.transport.send(EmptyQueryResponse::new());
         }
-        for statement in statements {
-            let prepared = sized_by(sql, || self.session.prepare_statement(statement, &[]))?;
-            let response = self.run(&prepared, &[]).await?;
-            if let Some(schema) = response.schema() {
-                self.send_row_description(schema, &Formats::default())?;
+        for (number, statement) in (1..).zip(statements) {
+            if count > 1 {
+                self.session.begin_implicit();
             }
-            self.send_results(&mut Cursor::new(response), &Formats::default(), usize::MAX).await?;
+            let prepared = sized_by(sql, || self.session.prepare_statement(statement, &[]))?;
+            let tag = if prepared.copies_from_client() {
+                Box::pin(self.copy_in(&prepared)).await?
+            } else {
+                let response = self.session.run(&prepared, &[])?;
+                let (cursor, formats) =
+                    (self.session.cursor_of(response), self.session.usual_formats(&prepared));
+                prepared
+                    .schema()
+                    .iter()
+                    .try_for_each(|schema| self.send_row_description(schema, &formats))?;
+                self.send_results(&cursor, prepared.copy_out(), &formats, u64::MAX)
+                    .await?
+                    .expect("no limit suspends it")
+            };
+            // A commit that fails is reported in place of the last tag.
+            if number == count {
+                self.session.end_implicit()?;
+            }
+            self.transport.send(CommandComplete::new(tag))?;
         }
         Ok(())
-    }
-
-    pub async fn run(
-        &mut self,
-        prepared: &Prepared,
-        parameters: &[barrow_sql::Value],
-    ) -> Result<Response> {
-        if prepared.is_copy() {
-            Box::pin(self.copy_in(prepared)).await
-        } else {
-            Ok(self.session.run(prepared, parameters)?)
-        }
-    }
-
-    async fn copy_in(&mut self, prepared: &Prepared) -> Result<Response> {
-        let mut copy = self.session.start_copy(prepared)?;
-        let columns = copy.column_count();
-        self.transport.send(CopyInResponse::new(0, columns as i16, vec![0; columns]))?;
-        self.flush().await?;
-        let mut piece = Vec::new();
-        loop {
-            let mut frame = self.transport.read_frame().await?;
-            match self.transport.decode(&mut frame)? {
-                Frontend::CopyData(data) => piece.extend_from_slice(&data.data),
-                Frontend::CopyDone(_) => break,
-                Frontend::CopyFail(fail) => {
-                    return Err(Error::new(
-                        code::CANCELED,
-                        format!("COPY from stdin failed: {}", fail.message),
-                    )
-                    .into());
-                }
-                Frontend::Flush(_) | Frontend::Sync(_) => {}
-                _ => {
-                    return Err(Failure::Fatal(protocol_violation(
-                        "unexpected message during COPY",
-                    )));
-                }
-            }
-            if piece.len() >= COPY_PIECE_BYTES {
-                block_in_place(|| copy.write(&piece))?;
-                piece.clear();
-            }
-        }
-        Ok(block_in_place(|| copy.write(&piece).and_then(|()| self.session.finish_copy(copy)))?)
     }
 }

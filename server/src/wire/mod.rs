@@ -2,27 +2,15 @@
 //! that a whole pipeline is answered with one sync of the log and one write to the socket.
 
 mod connection;
+mod copy;
 mod extended;
 mod results;
+mod server;
+mod socket;
 mod startup;
 mod transport;
 
-use barrow_sql::Session;
-use tokio::net::TcpStream;
-
-use self::connection::Connection;
-use self::transport::Transport;
-
-pub(crate) async fn serve_client(socket: TcpStream, mut session: Session) {
-    // Replies are already gathered into as few writes as can be.
-    let _ = socket.set_nodelay(true);
-    session.defer_syncs();
-    let mut connection = Connection::new(Transport::new(socket), session);
-    if let Err(Failure::Fatal(error) | Failure::Statement(error)) = connection.serve().await {
-        tracing::warn!("closed a connection: SQLSTATE {}", error.code);
-        connection.transport.send_fatal(&error).await;
-    }
-}
+pub use self::server::Server;
 
 enum Failure {
     /// The connection stays usable.

@@ -2,13 +2,14 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use barrow_sql::{Error, Report, STATEMENT_BYTES_MAX, code};
+use barrow_sql::postgres::with_length;
+use barrow_sql::{Error, Report, STALE_PLAN, STATEMENT_BYTES_MAX, code};
 use bytes::BytesMut;
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
 use pgwire::messages::{DecodeContext, Message, PgWireFrontendMessage};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use super::socket::Socket;
 use super::{Failure, Result, protocol_violation};
 
 const MESSAGE_BYTES_MAX: usize = 4 * STATEMENT_BYTES_MAX;
@@ -19,8 +20,12 @@ const READ_BYTES_MAX: usize = 1 << 20;
 const OUTPUT_BYTES_MAX: usize = 64 << 10;
 
 pub(super) struct Transport {
-    socket: TcpStream,
+    pub socket: Socket,
     input: BytesMut,
+    /// Small until the client has been let in.
+    message_bytes_max: usize,
+    /// Whether a write was given up halfway, after which nothing more can be said.
+    is_torn: bool,
     pub output: Vec<u8>,
     scratch: BytesMut,
     pub context: DecodeContext,
@@ -29,12 +34,24 @@ pub(super) struct Transport {
 impl Transport {
     pub fn new(socket: TcpStream) -> Self {
         Self {
-            socket,
+            socket: Socket::Plain(socket),
+            message_bytes_max: STARTUP_BYTES_MAX,
+            is_torn: false,
             input: BytesMut::new(),
             output: Vec::new(),
             scratch: BytesMut::new(),
             context: DecodeContext::default(),
         }
+    }
+
+    pub fn allow_long_messages(&mut self) {
+        self.message_bytes_max = MESSAGE_BYTES_MAX;
+    }
+
+    /// The type of the next message, if that has arrived.
+    #[inline]
+    pub fn next_type(&self) -> Option<u8> {
+        self.input.first().copied()
     }
 
     /// The length of the next message, if its header has arrived.
@@ -43,7 +60,7 @@ impl Transport {
         // Before the session starts, messages have no type byte.
         let (type_bytes, limits) = match self.context.awaiting_frontend_startup {
             true => (0, 8..=STARTUP_BYTES_MAX),
-            false => (1, 4..=MESSAGE_BYTES_MAX),
+            false => (1, 4..=self.message_bytes_max),
         };
         let Some(length) = self.input.get(type_bytes..).and_then(<[u8]>::first_chunk) else {
             return Ok(None);
@@ -75,7 +92,7 @@ impl Transport {
                 self.next_message_bytes()?.unwrap_or(0).clamp(READ_BYTES_MIN, READ_BYTES_MAX),
             );
         }
-        if self.socket.read_buf(&mut self.input).await? == 0 {
+        if self.socket.read(&mut self.input).await? == 0 {
             Err(Failure::Disconnected)
         } else {
             Ok(())
@@ -129,6 +146,13 @@ impl Transport {
         Ok(())
     }
 
+    /// Sends a message whose body `write` appends.
+    #[inline]
+    pub fn send_with(&mut self, message_type: u8, write: impl FnOnce(&mut Vec<u8>)) {
+        self.output.push(message_type);
+        with_length(&mut self.output, 4, write);
+    }
+
     /// `sql` is the text that the report's position refers to.
     pub fn send_report(&mut self, report: &Report, sql: &str) -> Result<()> {
         match report.severity() {
@@ -140,7 +164,7 @@ impl Transport {
     /// Drops what is not sent yet, which may tell of commits that did not become durable.
     pub async fn send_fatal(&mut self, error: &Error) {
         self.output.clear();
-        if self.send(ErrorResponse::new(fields(error, "FATAL", ""))).is_ok() {
+        if !self.is_torn && self.send(ErrorResponse::new(fields(error, "FATAL", ""))).is_ok() {
             let _ = self.write_output().await;
         }
     }
@@ -150,7 +174,9 @@ impl Transport {
     }
 
     pub async fn write_output(&mut self) -> Result<()> {
-        self.socket.write_all(&self.output).await?;
+        self.is_torn = true;
+        self.socket.write(&self.output).await?;
+        self.is_torn = false;
         self.output.clear();
         self.output.shrink_to(2 * OUTPUT_BYTES_MAX);
         Ok(())
@@ -170,6 +196,8 @@ fn fields(report: &Report, severity: &str, sql: &str) -> Vec<(u8, String)> {
         (b'D', report.detail.as_deref()),
         (b'H', report.hint.as_deref()),
         (b'P', position.as_deref()),
+        // By this name of PostgreSQL's own routine, drivers know to prepare the statement again.
+        (b'R', (report.message == STALE_PLAN).then_some("RevalidateCachedQuery")),
     ];
     // A zero byte in quoted user text would end the field, and start another.
     fields.into_iter().filter_map(|(code, text)| Some((code, text?.replace('\0', "\\0")))).collect()

@@ -1,14 +1,21 @@
-//! The options of `COPY`, and cutting its input into records and fields as PostgreSQL does.
+//! The options of `COPY`, and its records and fields as PostgreSQL has them.
 
 use std::ops::Range;
+
+use encoding_rs::Encoding;
 
 use crate::error::{Error, Result, code};
 use crate::settings;
 use crate::syntax::Property;
 
+/// Of the bytes from 8 on.
+const ESCAPE_LETTERS: &[u8] = b"btnvfr";
+
 #[derive(Clone, Debug)]
 pub(crate) struct Format {
-    pub is_csv: bool,
+    pub kind: Kind,
+    /// Absent for UTF-8.
+    pub encoding: Option<&'static Encoding>,
     pub has_header: bool,
     pub delimiter: u8,
     /// If not, a header may show that the file uses another.
@@ -18,6 +25,13 @@ pub(crate) struct Format {
     null: Vec<u8>,
     quote: u8,
     escape: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    Text,
+    Csv,
+    Binary,
 }
 
 /// How far the input has been searched for the end of a record.
@@ -62,7 +76,7 @@ impl Fields {
 pub(super) fn utf8(bytes: &[u8]) -> Result<&str> {
     str::from_utf8(bytes).map_err(|_| {
         Error::new(code::INVALID_ENCODING, "the text is not UTF-8")
-            .with_hint("Save the file as UTF-8.")
+            .with_hint("Save the file as UTF-8, or name its encoding, as in ENCODING 'WIN1252'.")
     })
 }
 
@@ -74,18 +88,18 @@ impl Format {
                 .rfind(|option| option.name.text == name)
                 .and_then(|option| option.value.as_deref())
         };
-        let is_csv = value_of("format").is_some_and(|format| format.eq_ignore_ascii_case("csv"));
-        let (delimiter, null) = if is_csv { (b',', "") } else { (b'\t', "\\N") };
-        let mut format = Self {
-            is_csv,
-            has_header: false,
-            delimiter,
-            delimiter_was_given: false,
-            has_spaces: false,
-            null: null.into(),
-            quote: b'"',
-            escape: b'"',
-        };
+        let mut format =
+            Self::of_kind(match value_of("format").map(str::to_ascii_lowercase).as_deref() {
+                None | Some("text") => Kind::Text,
+                Some("csv") => Kind::Csv,
+                Some("binary") => Kind::Binary,
+                Some(other) => {
+                    return Err(Error::unsupported(
+                        format_args!("COPY format \"{other}\""),
+                        "Use text, csv or binary.",
+                    ));
+                }
+            });
         for Property { name, value } in options {
             format
                 .set(&name.text, value.as_deref().unwrap_or_default())
@@ -94,7 +108,39 @@ impl Format {
         if value_of("escape").is_none() {
             format.escape = format.quote;
         }
+        let is_ambiguous = |byte: &u8| {
+            [format.delimiter, b'\r', b'\n'].contains(byte)
+                || format.is_csv() && *byte == format.quote
+        };
+        if format.null.iter().any(is_ambiguous)
+            || format.delimiter == if format.is_csv() { format.quote } else { b'\\' }
+        {
+            return Err(Error::new(
+                code::INVALID_PARAMETER,
+                "the DELIMITER, the NULL marker and the quoting of a COPY must differ",
+            ));
+        }
         Ok(format)
+    }
+
+    pub fn of_kind(kind: Kind) -> Self {
+        let (delimiter, null) = if kind == Kind::Csv { (b',', "") } else { (b'\t', "\\N") };
+        Self {
+            kind,
+            encoding: None,
+            has_header: false,
+            delimiter,
+            delimiter_was_given: false,
+            has_spaces: false,
+            null: null.into(),
+            quote: b'"',
+            escape: b'"',
+        }
+    }
+
+    #[inline]
+    pub fn is_csv(&self) -> bool {
+        self.kind == Kind::Csv
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<()> {
@@ -107,20 +153,28 @@ impl Format {
             )),
         };
         match (name, value.to_ascii_lowercase().as_str()) {
-            ("format", "csv" | "text") | ("encoding", "utf8" | "utf-8") => {}
-            ("format", _) => {
-                return Err(Error::unsupported(
-                    format_args!("COPY format \"{value}\""),
-                    "Use FORMAT csv.",
+            // Freezing is about PostgreSQL's own storage, and changes no result.
+            ("format" | "freeze", _) | ("encoding", "utf8" | "utf-8") => {}
+            _ if self.kind == Kind::Binary => {
+                return Err(Error::new(
+                    code::SYNTAX,
+                    format!("a binary COPY takes no {name} option"),
                 ));
+            }
+            ("encoding", label) => {
+                // PostgreSQL calls windows-1252 WIN1252.
+                let encoding = Encoding::for_label(label.replace("win1", "windows-1").as_bytes());
+                self.encoding = Some(encoding.ok_or_else(|| {
+                    settings::invalid_value(name, value, "a name such as 'WIN1252' or 'UTF-16'")
+                })?);
             }
             ("header", mode) => self.has_header = mode == "match" || settings::switch(name, value)?,
             ("delimiter", _) => (self.delimiter, self.delimiter_was_given) = (character()?, true),
             ("null", _) => self.null = value.into(),
-            ("quote", _) if self.is_csv => self.quote = character()?,
-            ("escape", _) if self.is_csv => self.escape = character()?,
+            ("quote", _) if self.is_csv() => self.quote = character()?,
+            ("escape", _) if self.is_csv() => self.escape = character()?,
             _ => {
-                let instead = "The options are FORMAT, HEADER, DELIMITER, NULL and, for csv, QUOTE and ESCAPE. The text is UTF-8.";
+                let instead = "The options are FORMAT, HEADER, DELIMITER, NULL, ENCODING and, for csv, QUOTE and ESCAPE.";
                 return Err(Error::unsupported(
                     format_args!("COPY option {name} {value}"),
                     instead,
@@ -134,7 +188,7 @@ impl Format {
     #[inline]
     pub(super) fn find_record_end(&self, bytes: &[u8], search: &mut Search) -> Option<usize> {
         let Search { offset, in_quotes, saw_quotes } = search;
-        let quote = if self.is_csv { self.quote } else { b'\n' };
+        let quote = if self.is_csv() { self.quote } else { b'\n' };
         loop {
             let rest = &bytes[*offset..];
             let found = if *in_quotes {
@@ -165,7 +219,7 @@ impl Format {
     pub(super) fn split(&self, record: &[u8], fields: &mut Fields) -> Result<()> {
         fields.spans.clear();
         fields.unescaped.clear();
-        let special = if self.is_csv { self.quote } else { b'\\' };
+        let special = if self.is_csv() { self.quote } else { b'\\' };
         let mut start = 0;
         while start <= record.len() {
             let plain =
@@ -174,7 +228,7 @@ impl Format {
             let mut field = Field::InRecord(start..end);
             if record.get(end) == Some(&special) {
                 let from = fields.unescaped.len();
-                end = match self.is_csv {
+                end = match self.is_csv() {
                     true => self.unquote(record, start, &mut fields.unescaped)?,
                     false => self.unescape(record, start, &mut fields.unescaped),
                 };
@@ -191,6 +245,59 @@ impl Format {
             start = end + 1 + usize::from(self.has_spaces && record.get(end + 1) == Some(&b' '));
         }
         Ok(())
+    }
+
+    /// `write_field` appends a field's plain text, or returns false for a null.
+    #[inline]
+    pub(super) fn write_record(
+        &self,
+        fields: usize,
+        out: &mut Vec<u8>,
+        mut write_field: impl FnMut(usize, &mut Vec<u8>) -> bool,
+    ) {
+        let special = if self.is_csv() { self.quote } else { b'\\' };
+        for index in 0..fields {
+            if index > 0 {
+                out.push(self.delimiter);
+            }
+            let start = out.len();
+            if !write_field(index, out) {
+                out.extend_from_slice(&self.null);
+            } else if let field = &out[start..]
+                && (field.iter().any(|byte| {
+                    matches!(byte, 8..=13) || *byte == self.delimiter || *byte == special
+                }) || *field == self.null
+                    || field == b"\\."
+                    || index == 0 && field.iter().all(|byte| *byte == b' '))
+            {
+                let field = out.split_off(start);
+                if self.is_csv() { self.quote(&field, out) } else { self.escape(&field, out) }
+            }
+        }
+        out.push(b'\n');
+    }
+
+    fn quote(&self, field: &[u8], out: &mut Vec<u8>) {
+        out.push(self.quote);
+        for &byte in field {
+            out.extend((byte == self.quote || byte == self.escape).then_some(self.escape));
+            out.push(byte);
+        }
+        out.push(self.quote);
+    }
+
+    fn escape(&self, field: &[u8], out: &mut Vec<u8>) {
+        for (index, &byte) in field.iter().enumerate() {
+            match byte {
+                8..=13 => out.extend([b'\\', ESCAPE_LETTERS[usize::from(byte - 8)]]),
+                _ if byte == b'\\' || byte == self.delimiter => out.extend([b'\\', byte]),
+                // So that it is not read back as a null, or its row as an empty one.
+                _ if index == 0 && (field == self.null || field.trim_ascii().is_empty()) => {
+                    out.extend(format!("\\{byte:03o}").bytes())
+                }
+                _ => out.push(byte),
+            }
+        }
     }
 
     /// Returns where the field ends.
@@ -237,7 +344,7 @@ impl Format {
                     number(at + 2, 16, 2)
                 }
                 Some(letter) => (
-                    b"btnvfr"
+                    ESCAPE_LETTERS
                         .iter()
                         .position(|known| known == letter)
                         .map_or(*letter, |index| 8 + index as u8),

@@ -49,7 +49,7 @@ pub(super) fn recognize(
     columns: &[usize],
     all_required: bool,
 ) -> Option<Header> {
-    let others = DELIMITERS.into_iter().filter(|_| format.is_csv && !format.delimiter_was_given);
+    let others = DELIMITERS.into_iter().filter(|_| format.is_csv() && !format.delimiter_was_given);
     [format.delimiter].into_iter().chain(others).find_map(|delimiter| {
         let mut format = format.clone();
         format.delimiter = delimiter;

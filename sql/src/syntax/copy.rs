@@ -2,37 +2,48 @@
 
 use sqlparser::tokenizer::Token;
 
-use super::{Copy, Name, Parser, Property, is_word};
-use crate::error::{Error, Result};
+use super::{Body, Copy, CopyRows, Name, Parser, Property, is_word};
+use crate::error::Result;
 
 impl Parser<'_> {
-    pub(super) fn copy(&mut self) -> Result<Copy> {
-        let out_hint = "Run the SELECT with psql --csv or barrow run --format csv.";
-        if *self.peek() == Token::LParen {
-            return Err(Error::unsupported("COPY TO", out_hint).at(self.location()));
+    pub(super) fn copy(&mut self) -> Result<Body> {
+        let rows = if self.eat_token(&Token::LParen) {
+            let query = self.query()?;
+            self.expect_token(&Token::RParen).map(|()| CopyRows::Query(query))?
+        } else {
+            CopyRows::Table(self.table()?, self.optional_columns()?)
+        };
+        let is_load = matches!(rows, CopyRows::Table(..)) && self.eat("from");
+        if !is_load && !self.eat("to") {
+            return self.expected("FROM or TO");
         }
-        let (table, columns) = (self.table()?, self.optional_columns()?);
-        self.refuse("to", "COPY TO", out_hint)?;
-        self.expect("from")?;
-        if !self.eat("stdin") {
-            let instead = "Use psql's \\copy, or COPY ... FROM STDIN.";
-            return Err(Error::unsupported("COPY from a file", instead).at(self.location()));
-        }
+        self.refuse("program", "COPY with a program", "Pipe it through STDIN or STDOUT.")?;
+        let file = match self.peek() {
+            Token::Word(_) => {
+                self.expect(if is_load { "stdin" } else { "stdout" }).map(|()| None)?
+            }
+            _ => Some(self.constant()?),
+        };
+        let copy = Copy { rows, file, options: self.copy_options()? };
+        Ok(if is_load { Body::CopyFrom(copy) } else { Body::CopyTo(copy) })
+    }
+
+    fn copy_options(&mut self) -> Result<Vec<Property>> {
         self.eat("with");
         if *self.peek() == Token::LParen {
-            return Ok(Copy { table, columns, options: self.list(Self::copy_option)? });
+            return self.list(Self::copy_option);
         }
         let mut options = Vec::new();
         while !self.at_end() {
             options.push(self.copy_option()?);
             self.eat("and");
         }
-        Ok(Copy { table, columns, options })
+        Ok(options)
     }
 
     /// `FORMAT csv`, or the older `CSV` and `NULL AS 'NA'`, or cqlsh's `HEADER = true`.
     fn copy_option(&mut self) -> Result<Property> {
-        for word in ["where", "force", "force_null", "force_not_null"] {
+        for word in ["where", "force", "force_null", "force_not_null", "force_quote"] {
             self.refuse(word, "this clause of COPY", "Prepare the file first.")?;
         }
         let name = self.name()?;
@@ -44,7 +55,7 @@ impl Parser<'_> {
         }
         let has_value = self.eat("as")
             || self.eat_token(&Token::Eq)
-            || name.text != "header"
+            || !matches!(name.text.as_str(), "header" | "freeze")
             || matches!(self.peek(), Token::Number(..) | Token::SingleQuotedString(_))
             || ["true", "false", "on", "off", "match"]
                 .iter()

@@ -9,7 +9,9 @@ mod dml;
 mod expressions;
 mod lexical;
 mod lifecycle;
+mod roles;
 mod script;
+mod session;
 mod statement;
 mod tokens;
 mod types;
@@ -23,13 +25,16 @@ pub(crate) use definition::*;
 pub(crate) use dialect::{CONTAINS, CONTAINS_KEY, call};
 pub(crate) use expressions::*;
 pub(crate) use lifecycle::*;
+pub(crate) use roles::*;
 pub use script::{Script, ScriptStatement};
+pub(crate) use session::*;
 pub use statement::Statement;
 pub(crate) use statement::*;
 pub use tokens::STATEMENT_BYTES_MAX;
 pub(crate) use types::{scalar_type_named, type_of_cast};
 
 use crate::error::{Error, Position, Result, code};
+use crate::statistics;
 
 static DIALECT: dialect::Barrow = dialect::Barrow;
 /// The functions that `{a, b}`, `{'k': v}`, `{field: v}` and the `a..b` in `c[a..b]` are parsed as.
@@ -41,17 +46,20 @@ pub(crate) const SLICE: &str = "slice_of";
 pub(crate) const PER_PARTITION: &str = "per_partition";
 
 /// The first words of statements that Barrow lacks, with what to do instead.
-const MISSING_STATEMENTS: [(&str, &str); 7] = [
-    (
-        "begin start commit end rollback savepoint",
-        "Each statement commits by itself; turn on autocommit in your client.",
-    ),
+const MISSING_STATEMENTS: [(&str, &str); 10] = [
     ("vacuum analyze", "Use COMPACT; there are no statistics to gather."),
-    ("purge", "Set gc_grace_seconds = 0, run COMPACT, and set it back."),
-    ("undelete", "Write the rows again."),
-    ("backup repair", "Stop the server and copy its data directory."),
-    ("prepare execute deallocate declare fetch", "Use your driver's prepared statements."),
-    ("grant revoke", "There are no roles; every client is an admin."),
+    ("repair", "There are no replicas to repair."),
+    ("grant revoke", "Use ALTER ROLE name with ADMIN, READ WRITE or READ ONLY."),
+    ("listen notify", "Poll a table."),
+    ("merge", "Use INSERT ... ON CONFLICT, or UPDATE ... FROM."),
+    ("call do", "Put the logic in the application."),
+    ("refresh", "A materialized view is always up to date."),
+    ("table", "Use SELECT * FROM."),
+    (
+        "consistency tracing source paging expand capture list",
+        "It is cqlsh's or Cassandra's own; see docs/cassandra.md.",
+    ),
+    ("lock", "A write that reads a row, such as SET n = n, holds it until the transaction ends."),
 ];
 
 /// Parses statements separated by semicolons.
@@ -145,14 +153,18 @@ impl Parser<'_> {
             if *self.peek() == Token::EOF {
                 return Ok(statements);
             }
-            let (at, first) = (self.location(), self.inner.index());
-            let body = self.body()?;
-            let tokens = (first..self.inner.index()).map(|index| &self.inner.token_at(index).token);
-            statements.push(Statement { body, at, shape: crate::statistics::Shape::of(tokens) });
+            statements.push(self.statement()?);
             if !self.at_end() && !is_word(self.peek(), "apply") {
                 return self.expected("the end of the statement");
             }
         }
+    }
+
+    fn statement(&mut self) -> Result<Statement> {
+        let (at, first) = (self.location(), self.inner.index());
+        let body = self.body()?;
+        let tokens = (first..self.inner.index()).map(|index| &self.inner.token_at(index).token);
+        Ok(Statement { body, at, shape: statistics::Shape::of(tokens) })
     }
 
     fn body(&mut self) -> Result<Body> {
@@ -160,13 +172,19 @@ impl Parser<'_> {
         let first = match self.peek() {
             Token::Word(word) if word.quote_style.is_none() => word.value.to_ascii_lowercase(),
             Token::LParen => "select".into(),
+            Token::Backslash => {
+                return Err(Error::unsupported(
+                    "a command of psql",
+                    "Run the script with psql -f.",
+                )
+                .at(at));
+            }
             _ => return self.expected("a statement"),
         };
-        if matches!(first.as_str(), "select" | "with" | "values" | "json") {
-            let as_json = self.eat("json");
-            return Ok(Body::Query { query: self.inner.parse_query()?, as_json });
-        } else if let Some(write) = self.write()? {
+        if let Some(write) = self.write()? {
             return Ok(Body::Write(write.into()));
+        } else if matches!(first.as_str(), "select" | "with" | "values" | "json") {
+            return Ok(*self.query()?);
         }
         self.inner.advance_token();
         Ok(Body::Command(match first.as_str() {
@@ -174,19 +192,17 @@ impl Parser<'_> {
             _ if let Some(lifecycle) = self.lifecycle(&first)? => {
                 return Ok(Body::Lifecycle(lifecycle.into()));
             }
+            _ if let Some(body) = self.session_statement(&first)? => return Ok(body),
+            _ if let Some(change) = self.role_change(&first)? => Command::Role(change.into()),
             "apply" => return self.expect("batch").map(|()| Body::ApplyBatch),
             "truncate" => self.truncate()?,
             "comment" => self.comment()?,
             "describe" | "desc" => Command::Describe(self.describe()?),
-            "copy" => return self.copy().map(Body::Copy),
+            "copy" => return self.copy(),
             "explain" => return self.explain(),
             "create" => self.create()?,
             "alter" => self.alter()?,
             "drop" => self.drop()?,
-            "use" => Command::Use(self.name()?),
-            "set" => self.set()?,
-            "reset" if self.eat("all") => Command::ResetAll,
-            "reset" => Command::Set { name: self.setting_name()?, value: None },
             "show" => Command::Show(self.setting_name()?),
             "flush" => Command::Flush(self.optional_table()?),
             "compact" => Command::Compact(self.optional_table()?),
@@ -233,31 +249,6 @@ impl Parser<'_> {
             )
             .at(at)),
         }
-    }
-
-    fn setting_name(&mut self) -> Result<Name> {
-        let at = self.location();
-        let text = if self.eat_all(&["time", "zone"]) {
-            "timezone".into()
-        } else {
-            self.name()?.text.to_ascii_lowercase()
-        };
-        Ok(Name { text, at })
-    }
-
-    fn set(&mut self) -> Result<Command> {
-        self.refuse("local", "SET LOCAL", "Use SET, and RESET afterwards.")?;
-        self.eat("session");
-        let name = self.setting_name()?;
-        if !self.eat_token(&Token::Eq) && !self.eat("to") && name.text != "timezone" {
-            return self.expected("= or TO");
-        }
-        let value = if self.eat("default") {
-            None
-        } else {
-            Some(self.separated(Self::constant)?.join(", "))
-        };
-        Ok(Command::Set { name, value })
     }
 
     fn optional_table(&mut self) -> Result<Option<TableRef>> {

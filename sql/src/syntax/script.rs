@@ -62,6 +62,14 @@ impl<R: BufRead> Script<R> {
         let (mut within, mut comment_start) = (Within::Code, self.position);
         while self.offset < self.line.len() || self.next_line()? {
             let (before, rest) = self.line.split_at(self.offset);
+            // pg_dump fences its scripts with these, against commands of psql that none can run here.
+            if statement.is_none()
+                && within == Within::Code
+                && ["\\restrict ", "\\unrestrict "].iter().any(|fence| rest.starts_with(fence))
+            {
+                self.offset = self.line.len();
+                continue;
+            }
             let was_code = within == Within::Code;
             let piece = &rest[..within.advance(before, rest)];
             if was_code && statement.is_none() {

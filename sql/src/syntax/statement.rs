@@ -3,7 +3,7 @@
 use sqlparser::ast::{Expr, Query, SelectItem, TableWithJoins};
 use sqlparser::tokenizer::Location;
 
-use super::{Definition, Lifecycle};
+use super::{Control, Declaration, Definition, Fetch, Lifecycle, RoleChange};
 use crate::restriction::Comparison;
 
 /// One parsed statement, not yet checked against any table.
@@ -25,7 +25,14 @@ pub(crate) enum Body {
     /// A batch whose text ended before `APPLY BATCH`, as psql sends one.
     OpenBatch(Batch),
     ApplyBatch,
-    Copy(Copy),
+    CopyFrom(Copy),
+    CopyTo(Copy),
+    Control(Control),
+    Execute(Name, Vec<Expr>),
+    Declare(Declaration, Box<Body>),
+    Fetch(Fetch),
+    /// A text with no statement in it, which the protocol lets a client prepare.
+    Empty,
     Lifecycle(Box<Lifecycle>),
     Explain {
         analyze: bool,
@@ -39,13 +46,7 @@ pub(crate) enum Body {
 pub(crate) enum Command {
     Define(Box<Definition>),
     Describe(Described),
-    Use(Name),
-    /// Without a value, back to the default.
-    Set {
-        name: Name,
-        value: Option<String>,
-    },
-    ResetAll,
+    Role(Box<RoleChange>),
     Show(Name),
     Flush(Option<TableRef>),
     Compact(Option<TableRef>),
@@ -187,7 +188,42 @@ pub(crate) struct Batch {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Copy {
-    pub table: TableRef,
-    pub columns: Vec<Name>,
+    pub rows: CopyRows,
+    /// Without one, the client has or takes the data.
+    pub file: Option<String>,
     pub options: Vec<Property>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum CopyRows {
+    /// With its columns. None means all, as declared.
+    Table(TableRef, Vec<Name>),
+    Query(Box<Body>),
+}
+
+impl Statement {
+    pub(crate) fn empty() -> Self {
+        Self {
+            body: Body::Empty,
+            at: Location::empty(),
+            shape: crate::statistics::Shape::of([].into_iter()),
+        }
+    }
+}
+
+impl Body {
+    /// Whether running it changes the database.
+    pub fn writes(&self) -> bool {
+        match self {
+            Self::Write(_)
+            | Self::Batch(_)
+            | Self::OpenBatch(_)
+            | Self::ApplyBatch
+            | Self::CopyFrom(_)
+            | Self::Lifecycle(_) => true,
+            Self::Explain { analyze, body } => *analyze && body.writes(),
+            Self::Command(command) => !matches!(command, Command::Describe(_) | Command::Show(_)),
+            _ => false,
+        }
+    }
 }

@@ -1,0 +1,142 @@
+//! Named statements, which the protocol shares with `PREPARE`, `EXECUTE` and `DEALLOCATE`.
+
+use std::sync::Arc;
+
+use postgres_types::Type;
+use sqlparser::ast::{DataType, Expr};
+
+use super::Session;
+use crate::error::{Error, Result, code};
+use crate::execution::Execution;
+use crate::planner::{Computed, Planner};
+use crate::postgres;
+use crate::prepared::{Plan, Prepared};
+use crate::syntax::{self, Body, Name, Statement};
+use crate::term::{Inputs, Term};
+use crate::value::Value;
+
+pub(crate) struct Execute {
+    pub prepared: Arc<Prepared>,
+    arguments: Vec<Term>,
+    computed: Option<Computed>,
+}
+
+impl Session {
+    /// The empty name is that of the unnamed statement, which each new one replaces. `declared`
+    /// gives the types of those parameters that are not to be inferred.
+    pub fn prepare_named(
+        &mut self,
+        name: &str,
+        sql: &str,
+        declared: &[Option<Type>],
+    ) -> Result<()> {
+        if name.is_empty() {
+            self.close_statement(name);
+        }
+        let statement = self.parse_one(sql)?;
+        let column_types: Vec<_> =
+            declared.iter().map(|declared| postgres::column_type(declared.as_ref()?)).collect();
+        let prepared =
+            Prepared { text: sql.into(), ..self.prepare_statement(statement, &column_types)? };
+        self.name_statement(name, prepared, declared).map_err(|error| self.fail(error))
+    }
+
+    pub(super) fn prepare_command(
+        &mut self,
+        name: &Name,
+        types: &[DataType],
+        statement: &Statement,
+    ) -> Result<()> {
+        let declared: Vec<_> = types.iter().map(syntax::type_of_cast).collect();
+        let prepared = self.prepare_statement(statement.clone(), &declared)?;
+        self.name_statement(&name.text, prepared, &[])
+    }
+
+    fn name_statement(
+        &mut self,
+        name: &str,
+        mut prepared: Prepared,
+        declared: &[Option<Type>],
+    ) -> Result<()> {
+        if self.statements.contains_key(name) {
+            return Err(Error::new(
+                code::DUPLICATE_STATEMENT,
+                format!("prepared statement \"{name}\" already exists"),
+            ));
+        }
+        let plan = &prepared.bound.get_mut().plan;
+        let of_catalog = |index| {
+            if let Plan::Catalog(query) = plan { query.parameter_type(index) } else { None }
+        };
+        let wire_type = |(index, inferred)| {
+            let known = declared.get(index).cloned().flatten().or_else(|| of_catalog(index));
+            known.unwrap_or_else(|| postgres::of_column(inferred))
+        };
+        prepared.wire_types = prepared.parameter_types.iter().enumerate().map(wire_type).collect();
+        self.statements.insert(name.into(), Arc::new(prepared));
+        Ok(())
+    }
+
+    #[inline]
+    pub fn named_statement(&self, name: &str) -> Result<&Arc<Prepared>> {
+        let unknown = || {
+            Error::new(
+                code::UNKNOWN_STATEMENT,
+                format!("prepared statement \"{name}\" does not exist"),
+            )
+        };
+        self.statements.get(name).ok_or_else(unknown)
+    }
+
+    pub fn close_statement(&mut self, name: &str) {
+        self.statements.remove(name);
+    }
+
+    pub(super) fn deallocate_all(&mut self) {
+        self.statements.retain(|name, _| name.is_empty());
+    }
+}
+
+impl Execute {
+    pub fn bind(
+        name: &Name,
+        arguments: &[Expr],
+        session: &Session,
+        planner: &mut Planner,
+    ) -> Result<Self> {
+        let prepared = session.named_statement(&name.text)?.clone();
+        let (given, needed) = (arguments.len(), prepared.parameter_types.len());
+        if !matches!(prepared.statement.body, Body::Query { .. } | Body::Write(_) | Body::Batch(_))
+        {
+            return Err(Error::unsupported(
+                "EXECUTE of this kind of statement",
+                "Run it as it is.",
+            ));
+        } else if given != needed {
+            let problem = format!(
+                "prepared statement \"{}\" takes {needed} parameters, but {given} were given",
+                name.text
+            );
+            return Err(Error::new(code::SYNTAX, problem));
+        }
+        let typed = arguments.iter().zip(&prepared.parameter_types);
+        let arguments = typed
+            .map(|(argument, target)| planner.binder.bind(argument, target))
+            .collect::<Result<_>>()?;
+        Ok(Self { prepared, arguments, computed: planner.take_computed()? })
+    }
+
+    pub fn parameters(&self, execution: &Execution) -> Result<Vec<Value>> {
+        let inputs = execution.inputs(execution.engine().now());
+        let computed = self
+            .computed
+            .as_ref()
+            .map(|computed| computed.evaluate(execution, &inputs, || Ok(execution.own_seq)));
+        let computed = computed.transpose()?.unwrap_or_default();
+        let inputs = Inputs { computed: &computed, ..inputs };
+        let typed = self.arguments.iter().zip(&self.prepared.parameter_types);
+        typed
+            .map(|(argument, target)| Ok(argument.evaluate_as(target, &inputs)?.into_owned()))
+            .collect()
+    }
+}
