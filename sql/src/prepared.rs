@@ -28,9 +28,10 @@ pub struct Prepared {
     pub(crate) schema: Option<SchemaRef>,
     pub(crate) bound: Mutex<Arc<Bound>>,
     pub(crate) statistics: statistics::Entry,
-    /// These two are kept only for a named statement.
+    /// These three are kept only for a named statement.
     pub(crate) text: String,
     pub(crate) wire_types: Vec<Type>,
+    pub(crate) origins: Vec<(u32, i16)>,
 }
 
 /// A plan, and what it depends on.
@@ -76,6 +77,11 @@ impl Prepared {
     /// The same in PostgreSQL's terms, for a statement from [`Session::named_statement`].
     pub fn wire_types(&self) -> &[Type] {
         &self.wire_types
+    }
+
+    /// The oid of the table and the number there of each result column, as far as they are known.
+    pub fn origins(&self) -> &[(u32, i16)] {
+        &self.origins
     }
 
     /// The text that the positions of its errors refer to, if that was given with its name.

@@ -161,7 +161,7 @@ impl Connection {
                 prepared
                     .schema()
                     .iter()
-                    .try_for_each(|schema| self.send_row_description(schema, &formats))?;
+                    .try_for_each(|schema| self.send_row_description(schema, &[], &formats))?;
                 self.send_results(&cursor, prepared.copy_out(), &formats, u64::MAX)
                     .await?
                     .expect("no limit suspends it")

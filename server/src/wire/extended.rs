@@ -62,18 +62,19 @@ impl Connection {
     }
 
     pub(super) fn describe(&mut self, Describe { target_type, name, .. }: &Describe) -> Result<()> {
-        let (schema, formats) = if *target_type == TARGET_TYPE_BYTE_STATEMENT {
+        let (schema, prepared, formats) = if *target_type == TARGET_TYPE_BYTE_STATEMENT {
             let prepared = self.session.named_statement(text_of(name))?;
             self.transport.send(ParameterDescription::new(
                 prepared.wire_types().iter().map(Type::oid).collect(),
             ))?;
-            (prepared.schema(), Formats::default())
+            (prepared.schema(), Some(prepared.clone()), Formats::default())
         } else {
             let portal = self.session.portal(text_of(name))?;
-            (portal.schema(), portal.formats.clone())
+            (portal.schema(), portal.prepared.clone(), portal.formats.clone())
         };
+        let origins = prepared.as_ref().map_or(&[][..], |prepared| prepared.origins());
         match schema.cloned() {
-            Some(schema) => self.send_row_description(&schema, &formats),
+            Some(schema) => self.send_row_description(&schema, origins, &formats),
             None => self.transport.send(NoData::new()),
         }
     }

@@ -30,18 +30,19 @@ impl Connection {
     pub(super) fn send_row_description(
         &mut self,
         schema: &Schema,
+        origins: &[(u32, i16)],
         formats: &Formats,
     ) -> Result<()> {
         let fields = schema.fields().iter().enumerate().map(|(index, field)| {
-            let (name, oid) = (field.name().replace('\0', "\\0"), postgres::of_field(field).oid());
-            let (table, column) = postgres::origin(field);
+            let (oid, length, modifier) = postgres::describe(field);
+            let (table, column) = origins.get(index).copied().unwrap_or_default();
             FieldDescription::new(
-                name,
+                field.name().replace('\0', "\\0"),
                 table.cast_signed(),
                 column,
                 oid,
-                -1,
-                -1,
+                length,
+                modifier,
                 formats.is_binary(index).into(),
             )
         });

@@ -7,9 +7,8 @@ use barrow_engine::{Column, ColumnType, Role, ScalarType, Table, UserType};
 use postgres_types::Type;
 
 use super::relations::Relation;
-use super::types::{MODIFIER_OFFSET, NO_MODIFIER};
 use crate::ddl::describe::{key_text, order_text, type_text};
-use crate::postgres;
+use crate::postgres::{self, MODIFIER_OFFSET, NO_MODIFIER};
 use crate::syntax::quoted;
 
 /// Below this, PostgreSQL's tools take an object for a part of the system.
@@ -36,7 +35,7 @@ pub(super) enum ClassKind {
 pub(super) struct Attribute<'a> {
     pub name: &'a str,
     pub own_type: Type,
-    pub modifier: i64,
+    pub modifier: i32,
     pub not_null: bool,
     pub default: Option<&'a str>,
 }
@@ -55,21 +54,14 @@ impl<'a> Attribute<'a> {
     }
 
     fn of_type(name: &'a str, column_type: &ColumnType) -> Self {
-        let scalar = column_type.scalar().or_else(|| column_type.item_type(0)?.scalar());
         let plain = Self::new(name, postgres::of_column(column_type));
-        match scalar.map(ScalarType::representation) {
-            Some(ScalarType::Numeric { precision, scale }) if plain.own_type != Type::JSONB => {
-                let sizes = i64::from(precision) << 16 | i64::from(scale);
-                Self { modifier: sizes + MODIFIER_OFFSET, ..plain }
-            }
-            _ => plain,
-        }
+        Self { modifier: postgres::modifier(column_type), ..plain }
     }
 
     fn of_column(column: &'a Column) -> Self {
         let typed = match column.chars_max {
             Some(chars) => Self {
-                modifier: i64::from(chars) + MODIFIER_OFFSET,
+                modifier: chars.cast_signed() + MODIFIER_OFFSET,
                 ..Self::new(&column.name, Type::VARCHAR)
             },
             None => Self::of_type(&column.name, &column.column_type),

@@ -43,6 +43,7 @@ macro_rules! datum_from {
 
 datum_from! {
     bool, value => Self::Bool(value);
+    i16, value => Self::Int(value.into());
     i32, value => Self::Int(value.into());
     u32, value => Self::Int(value.into());
     i64, value => Self::Int(value);

@@ -10,10 +10,10 @@ use rust_decimal::prelude::ToPrimitive;
 
 use super::classes::{Class, key_columns};
 use super::datum::Datum;
-use super::objects::{Objects, unknown};
-use super::{PG_CATALOG, library, types};
+use super::objects::Objects;
+use super::{PG_CATALOG, library, privileges, types};
 use crate::ddl::describe::query_text;
-use crate::error::{Error, Result, code};
+use crate::error::Result;
 use crate::settings::SettingChange;
 use crate::syntax::quoted;
 
@@ -80,13 +80,15 @@ const CATALOG_FUNCTIONS: &[Entry] = &[
     ("pg_get_serial_sequence(text text) text", |_, _| Ok(Datum::Null)),
     (
         "pg_get_triggerdef pg_get_ruledef pg_get_partkeydef pg_get_partition_constraintdef
-        pg_get_statisticsobjdef_columns(oid bool?) text",
+        pg_get_statisticsobjdef_columns pg_get_function_sqlbody(oid bool?) text",
         |_, _| Ok(Datum::Null),
     ),
     ("format_type(oid int4?) text", |objects, arguments| {
         Ok(match arguments[0].oid() {
             0 => "-".into(),
-            oid => objects.format_type(oid, arguments[1].int()).unwrap_or("???".into()).into(),
+            oid => {
+                objects.format_type(oid, arguments[1].int() as i32).unwrap_or("???".into()).into()
+            }
         })
     }),
     ("to_regclass(text) regclass", |objects, arguments| find(objects, arguments, Type::REGCLASS)),
@@ -108,7 +110,10 @@ const CATALOG_FUNCTIONS: &[Entry] = &[
         let own = || objects.user_type(oid).map(|class| objects.listing().is_visible(class));
         Ok(types::builtin(oid).map(|_| true).or_else(own).into())
     }),
-    ("pg_function_is_visible pg_collation_is_visible(oid) bool", |_, _| Ok(true.into())),
+    (
+        "pg_function_is_visible pg_collation_is_visible pg_statistics_obj_is_visible(oid) bool",
+        |_, _| Ok(true.into()),
+    ),
     // `pg_attrdef` holds a default as its text.
     ("pg_get_expr(text oid bool?) text", |_, arguments| Ok(arguments[0].clone())),
     ("pg_get_viewdef(regclass any?) text", |objects, arguments| {
@@ -158,27 +163,10 @@ const CATALOG_FUNCTIONS: &[Entry] = &[
         |objects, arguments| about(objects, arguments, |class| Some(file_bytes(class))),
     ),
     ("pg_indexes_size(regclass) int8", |objects, arguments| about(objects, arguments, |_| Some(0))),
-    ("pg_database_size(any) int8", |objects, _| {
+    ("pg_database_size pg_tablespace_size(any) int8", |objects, _| {
         Ok(objects.classes().map(file_bytes).sum::<i64>().into())
     }),
     ("pg_size_pretty(int8) text", |_, arguments| Ok(size_text(arguments[0].int()).into())),
-    (
-        "has_table_privilege has_any_column_privilege has_schema_privilege
-        has_database_privilege(any any text?) bool",
-        has_privilege,
-    ),
-    ("has_column_privilege(any any any text?) bool", |objects, arguments| match arguments {
-        [table, _, privilege, Datum::Null] => {
-            has_privilege(objects, &[table.clone(), privilege.clone(), Datum::Null])
-        }
-        _ => has_privilege(objects, &[&arguments[..2], &arguments[3..]].concat()),
-    }),
-    // A role is a member of no other, and an admin may act as any.
-    ("pg_has_role(any any text?) bool", |objects, arguments| {
-        let (member, role, _) = with_role(objects, arguments)?;
-        let is_admin = objects.access_of(&member) == Some(Access::Admin);
-        Ok((is_admin || role_name(objects, role).is_ok_and(|role| role == member)).into())
-    }),
 ];
 
 pub(super) static PROCEDURES: LazyLock<Vec<Procedure>> = LazyLock::new(|| {
@@ -197,7 +185,9 @@ pub(super) static PROCEDURES: LazyLock<Vec<Procedure>> = LazyLock::new(|| {
             is_about_catalog,
         });
     };
-    for (entries, is_about_catalog) in [(CATALOG_FUNCTIONS, true), (library::FUNCTIONS, false)] {
+    for (entries, is_about_catalog) in
+        [(CATALOG_FUNCTIONS, true), (privileges::FUNCTIONS, true), (library::FUNCTIONS, false)]
+    {
         for (text, body) in entries {
             let (names, signature) = text.split_once('(').expect("it has parameters");
             for name in names.split_whitespace() {
@@ -279,16 +269,16 @@ fn size_text(bytes: i64) -> String {
 }
 
 fn set_config(objects: &Objects, arguments: &[Datum]) -> Result<Datum> {
-    let name = arguments[0].text().to_ascii_lowercase();
-    let value = (!arguments[1].is_null()).then(|| arguments[1].text().to_owned());
+    let change = SettingChange {
+        name: arguments[0].text().to_ascii_lowercase(),
+        value: (!arguments[1].is_null()).then(|| arguments[1].text().to_owned()),
+        is_local: arguments[2].is_true(),
+    };
     let (settings, changes) = &mut *objects.settings.lock();
-    match &value {
-        Some(value) => settings.set(&name, value)?,
-        None => settings.reset(&name, &objects.config)?,
-    }
-    let (shown, is_local) = (objects.config.show(settings, &name)?, arguments[2].is_true());
-    changes.retain(|earlier| earlier.name != name || earlier.is_local != is_local);
-    changes.push(SettingChange { name, value, is_local });
+    settings.apply(&change, &objects.config)?;
+    let shown = objects.config.show(settings, &change.name)?;
+    changes.retain(|earlier| earlier.name != change.name || earlier.is_local != change.is_local);
+    changes.push(change);
     Ok(shown.into())
 }
 
@@ -301,45 +291,4 @@ fn sleep(objects: &Objects, arguments: &[Datum]) -> Result<Datum> {
         std::thread::sleep(left.min(CANCEL_CHECK_INTERVAL));
     }
     Ok("".into())
-}
-
-/// Of a role given by name or by oid.
-fn role_name(objects: &Objects, role: &Datum) -> Result<String> {
-    let roles = &objects.listing().roles;
-    let oid = roles.by_name.get(role.text()).copied().unwrap_or(role.oid());
-    let name = roles.by_oid.get(&oid).map(|name| name.to_string());
-    name.ok_or_else(|| unknown(&role.to_value().to_string(), &Type::REGROLE))
-}
-
-/// `[role,] object, privilege`, where the role is the session's if it is left out.
-fn with_role<'a>(
-    objects: &Objects,
-    arguments: &'a [Datum],
-) -> Result<(String, &'a Datum, &'a str)> {
-    Ok(match arguments[2].is_null() {
-        true => (objects.client.user.clone(), &arguments[0], arguments[1].text()),
-        false => (role_name(objects, &arguments[0])?, &arguments[1], arguments[2].text()),
-    })
-}
-
-/// A role's access is the same for every object.
-fn has_privilege(objects: &Objects, arguments: &[Datum]) -> Result<Datum> {
-    let (role, _, privileges) = with_role(objects, arguments)?;
-    let mut has_any = false;
-    for privilege in privileges.to_ascii_lowercase().split(',').map(str::trim) {
-        let needed = match privilege {
-            "select" | "usage" | "connect" => Access::ReadOnly,
-            "insert" | "update" | "delete" => Access::ReadWrite,
-            "truncate" | "references" | "trigger" | "create" | "temp" | "temporary" => {
-                Access::Admin
-            }
-            _ if privilege.ends_with(" with grant option") => Access::Admin,
-            _ => {
-                let message = format!("unrecognized privilege type: \"{privilege}\"");
-                return Err(Error::new(code::INVALID_PARAMETER, message));
-            }
-        };
-        has_any |= objects.access_of(&role) >= Some(needed);
-    }
-    Ok(has_any.into())
 }

@@ -11,6 +11,8 @@ mod functions;
 mod interpreter;
 mod library;
 mod objects;
+mod origin;
+mod privileges;
 mod relations;
 mod types;
 
@@ -21,6 +23,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use postgres_types::Type;
 use sqlparser::ast::{self, BinaryOperator, Expr, FunctionArguments, ObjectName, Visit};
+
+pub(crate) use self::origin::origins;
 
 use self::datum::{Row, to_batch};
 use self::interpreter::{Program, function_name};

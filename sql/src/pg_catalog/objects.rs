@@ -15,6 +15,7 @@ use crate::client::Client;
 use crate::error::{Error, Result, code};
 use crate::execution::Execution;
 use crate::meter::Meter;
+use crate::postgres::NO_MODIFIER;
 use crate::query::system_view_schemas;
 use crate::scope::SYSTEM_KEYSPACE;
 use crate::settings::{Config, SettingChange, Settings};
@@ -238,7 +239,7 @@ impl Objects {
         self.config.show(&self.settings.lock().0, &name.to_ascii_lowercase())
     }
 
-    pub fn format_type(&self, oid: u32, modifier: i64) -> Option<String> {
+    pub fn format_type(&self, oid: u32, modifier: i32) -> Option<String> {
         types::format(oid, modifier)
             .or_else(|| self.user_type(oid).map(|class| self.listing().shortest_name(class)))
     }
@@ -249,7 +250,7 @@ impl Objects {
         let name = match *reference {
             _ if oid == 0 => Some("-".into()),
             Type::REGCLASS => self.class(oid).map(|class| self.listing().shortest_name(class)),
-            Type::REGTYPE => self.format_type(oid, types::NO_MODIFIER),
+            Type::REGTYPE => self.format_type(oid, NO_MODIFIER),
             Type::REGNAMESPACE => in_names(&self.listing().namespaces),
             Type::REGROLE => in_names(&self.listing().roles),
             _ => functions::procedure(oid).map(|procedure| procedure.name.clone()),

@@ -2,32 +2,25 @@
 
 use postgres_types::{Kind, Type};
 
-use crate::postgres;
+use crate::postgres::{self, MODIFIER_OFFSET, NO_MODIFIER};
 use crate::syntax::{self, scalar_type_named};
-
-/// A modifier counts the four bytes that hold a value's length.
-pub(super) const MODIFIER_OFFSET: i64 = 4;
-pub(super) const NO_MODIFIER: i64 = -1;
 
 pub(super) struct Builtin {
     pub own: Type,
     pub array: Option<Type>,
     /// As `format_type` writes it.
     pub sql_name: &'static str,
-    /// In bytes, or -1 if that varies.
-    pub length: i32,
     pub category: &'static str,
     /// How the names of its input and output functions begin. ADBC tells types apart by those.
     pub io_prefix: &'static str,
 }
 
 macro_rules! builtins {
-    ($($own:ident $($array:ident)?: $sql_name:literal, $length:literal, $category:literal, $io:literal;)*) => {
+    ($($own:ident $($array:ident)?: $sql_name:literal, $category:literal, $io:literal;)*) => {
         &[$(Builtin {
             own: Type::$own,
             array: builtins!(@array $($array)?),
             sql_name: $sql_name,
-            length: $length,
             category: $category,
             io_prefix: $io,
         }),*]
@@ -37,42 +30,42 @@ macro_rules! builtins {
 }
 
 pub(super) static BUILTINS: &[Builtin] = builtins! {
-    BOOL BOOL_ARRAY: "boolean", 1, "B", "bool";
-    BYTEA BYTEA_ARRAY: "bytea", -1, "U", "bytea";
-    CHAR CHAR_ARRAY: "\"char\"", 1, "Z", "char";
-    NAME NAME_ARRAY: "name", 64, "S", "name";
-    INT8 INT8_ARRAY: "bigint", 8, "N", "int8";
-    INT2 INT2_ARRAY: "smallint", 2, "N", "int2";
-    INT2_VECTOR: "int2vector", -1, "A", "int2vector";
-    INT4 INT4_ARRAY: "integer", 4, "N", "int4";
-    REGPROC REGPROC_ARRAY: "regproc", 4, "N", "regproc";
-    TEXT TEXT_ARRAY: "text", -1, "S", "text";
-    OID OID_ARRAY: "oid", 4, "N", "oid";
-    OID_VECTOR: "oidvector", -1, "A", "oidvector";
-    JSON JSON_ARRAY: "json", -1, "U", "json_";
-    FLOAT4 FLOAT4_ARRAY: "real", 4, "N", "float4";
-    FLOAT8 FLOAT8_ARRAY: "double precision", 8, "N", "float8";
-    UNKNOWN: "unknown", -2, "X", "unknown";
-    INET INET_ARRAY: "inet", -1, "I", "inet_";
-    BPCHAR BPCHAR_ARRAY: "character", -1, "S", "bpchar";
-    VARCHAR VARCHAR_ARRAY: "character varying", -1, "S", "varchar";
-    DATE DATE_ARRAY: "date", 4, "D", "date_";
-    TIME TIME_ARRAY: "time without time zone", 8, "D", "time_";
-    TIMESTAMP TIMESTAMP_ARRAY: "timestamp without time zone", 8, "D", "timestamp_";
-    TIMESTAMPTZ TIMESTAMPTZ_ARRAY: "timestamp with time zone", 8, "D", "timestamptz_";
-    INTERVAL INTERVAL_ARRAY: "interval", 16, "T", "interval_";
-    NUMERIC NUMERIC_ARRAY: "numeric", -1, "N", "numeric_";
-    REGCLASS REGCLASS_ARRAY: "regclass", 4, "N", "regclass";
-    REGTYPE REGTYPE_ARRAY: "regtype", 4, "N", "regtype";
-    RECORD: "record", -1, "P", "record_";
-    ANY: "\"any\"", 4, "P", "any_";
-    ANYARRAY: "anyarray", -1, "P", "anyarray_";
-    VOID: "void", 4, "P", "void_";
-    ANYELEMENT: "anyelement", 4, "P", "anyelement_";
-    UUID UUID_ARRAY: "uuid", 16, "U", "uuid_";
-    JSONB JSONB_ARRAY: "jsonb", -1, "U", "jsonb_";
-    REGNAMESPACE REGNAMESPACE_ARRAY: "regnamespace", 4, "N", "regnamespace";
-    REGROLE REGROLE_ARRAY: "regrole", 4, "N", "regrole";
+    BOOL BOOL_ARRAY: "boolean", "B", "bool";
+    BYTEA BYTEA_ARRAY: "bytea", "U", "bytea";
+    CHAR CHAR_ARRAY: "\"char\"", "Z", "char";
+    NAME NAME_ARRAY: "name", "S", "name";
+    INT8 INT8_ARRAY: "bigint", "N", "int8";
+    INT2 INT2_ARRAY: "smallint", "N", "int2";
+    INT2_VECTOR: "int2vector", "A", "int2vector";
+    INT4 INT4_ARRAY: "integer", "N", "int4";
+    REGPROC REGPROC_ARRAY: "regproc", "N", "regproc";
+    TEXT TEXT_ARRAY: "text", "S", "text";
+    OID OID_ARRAY: "oid", "N", "oid";
+    OID_VECTOR: "oidvector", "A", "oidvector";
+    JSON JSON_ARRAY: "json", "U", "json_";
+    FLOAT4 FLOAT4_ARRAY: "real", "N", "float4";
+    FLOAT8 FLOAT8_ARRAY: "double precision", "N", "float8";
+    UNKNOWN: "unknown", "X", "unknown";
+    INET INET_ARRAY: "inet", "I", "inet_";
+    BPCHAR BPCHAR_ARRAY: "character", "S", "bpchar";
+    VARCHAR VARCHAR_ARRAY: "character varying", "S", "varchar";
+    DATE DATE_ARRAY: "date", "D", "date_";
+    TIME TIME_ARRAY: "time without time zone", "D", "time_";
+    TIMESTAMP TIMESTAMP_ARRAY: "timestamp without time zone", "D", "timestamp_";
+    TIMESTAMPTZ TIMESTAMPTZ_ARRAY: "timestamp with time zone", "D", "timestamptz_";
+    INTERVAL INTERVAL_ARRAY: "interval", "T", "interval_";
+    NUMERIC NUMERIC_ARRAY: "numeric", "N", "numeric_";
+    REGCLASS REGCLASS_ARRAY: "regclass", "N", "regclass";
+    REGTYPE REGTYPE_ARRAY: "regtype", "N", "regtype";
+    RECORD: "record", "P", "record_";
+    ANY: "\"any\"", "P", "any_";
+    ANYARRAY: "anyarray", "P", "anyarray_";
+    VOID: "void", "P", "void_";
+    ANYELEMENT: "anyelement", "P", "anyelement_";
+    UUID UUID_ARRAY: "uuid", "U", "uuid_";
+    JSONB JSONB_ARRAY: "jsonb", "U", "jsonb_";
+    REGNAMESPACE REGNAMESPACE_ARRAY: "regnamespace", "N", "regnamespace";
+    REGROLE REGROLE_ARRAY: "regrole", "N", "regrole";
 };
 
 /// Types whose values are the same kind of datum.
@@ -168,7 +161,7 @@ pub(super) fn spelled(text: &str) -> Option<Type> {
 }
 
 /// As `format_type` writes a type that is built in.
-pub(super) fn format(oid: u32, modifier: i64) -> Option<String> {
+pub(super) fn format(oid: u32, modifier: i32) -> Option<String> {
     let (Builtin { own, sql_name, .. }, is_array) = builtin(oid)?;
     let sizes = match (own, modifier.checked_sub(MODIFIER_OFFSET)) {
         (&Type::VARCHAR | &Type::BPCHAR, Some(chars @ 1..)) => format!("({chars})"),

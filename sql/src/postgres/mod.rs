@@ -5,8 +5,8 @@ mod types;
 
 pub use binary::{BinaryColumn, decode, text};
 pub use postgres_types::Type;
-pub use types::{column_type, of_column, of_field, origin};
-pub(crate) use types::{field, holding};
+pub(crate) use types::{MODIFIER_OFFSET, NO_MODIFIER, field, holding, length, modifier};
+pub use types::{column_type, describe, of_column, of_field};
 
 /// Calls `write`, and puts the length of what it wrote, plus `extra`, before it.
 #[inline]

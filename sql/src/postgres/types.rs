@@ -5,6 +5,9 @@ use postgres_types::Type;
 
 use crate::{ColumnType, ScalarType, column_type_of};
 
+/// A type's modifier counts the four bytes that hold a value's length.
+pub(crate) const MODIFIER_OFFSET: i32 = 4;
+pub(crate) const NO_MODIFIER: i32 = -1;
 /// In a field's metadata: the oid of its type, where its values do not tell that.
 const TYPE_KEY: &str = "postgres.type";
 
@@ -58,9 +61,44 @@ pub fn of_column(column_type: &ColumnType) -> Type {
     }
 }
 
-/// The table and the column number that a result's column comes from, or zeros.
-pub fn origin(_: &Field) -> (u32, i16) {
-    (0, 0)
+/// The precision and the scale of a `numeric`, as PostgreSQL packs them.
+pub(crate) fn modifier(column_type: &ColumnType) -> i32 {
+    let scalar = match column_type {
+        ColumnType::List(element) | ColumnType::Set(element) => element.scalar(),
+        other => other.scalar(),
+    };
+    match scalar.map(ScalarType::representation) {
+        Some(ScalarType::Numeric { precision, scale }) => {
+            (i32::from(precision) << 16 | i32::from(scale)) + MODIFIER_OFFSET
+        }
+        _ => NO_MODIFIER,
+    }
+}
+
+/// In bytes, or -1 if that varies.
+pub(crate) fn length(wire_type: &Type) -> i16 {
+    match *wire_type {
+        Type::BOOL | Type::CHAR => 1,
+        Type::INT2 => 2,
+        Type::INT4 | Type::FLOAT4 | Type::DATE | Type::OID | Type::VOID => 4,
+        Type::REGCLASS | Type::REGTYPE | Type::REGNAMESPACE | Type::REGROLE | Type::REGPROC => 4,
+        Type::INT8 | Type::FLOAT8 | Type::TIME | Type::TIMESTAMP | Type::TIMESTAMPTZ => 8,
+        Type::UUID | Type::INTERVAL => 16,
+        Type::NAME => 64,
+        _ => -1,
+    }
+}
+
+/// What a row description says of a column's type: its oid, its length and its modifier.
+pub fn describe(field: &Field) -> (u32, i16, i32) {
+    let wire_type = of_field(field);
+    let modifier = match wire_type {
+        Type::NUMERIC | Type::NUMERIC_ARRAY => {
+            column_type_of(field.data_type()).as_ref().map(modifier)
+        }
+        _ => None,
+    };
+    (wire_type.oid(), length(&wire_type), modifier.unwrap_or(NO_MODIFIER))
 }
 
 /// A result column that is sent as `wire_type`.

@@ -135,6 +135,7 @@ impl Session {
             bound: Arc::new(bound).into(),
             text: String::new(),
             wire_types: Vec::new(),
+            origins: Vec::new(),
         })
     }
 

@@ -8,9 +8,11 @@ use sqlparser::ast::{DataType, Expr};
 use super::Session;
 use crate::error::{Error, Result, code};
 use crate::execution::Execution;
+use crate::pg_catalog;
 use crate::planner::{Computed, Planner};
 use crate::postgres;
 use crate::prepared::{Plan, Prepared};
+use crate::scope::Scope;
 use crate::syntax::{self, Body, Name, Statement};
 use crate::term::{Inputs, Term};
 use crate::value::Value;
@@ -73,6 +75,10 @@ impl Session {
             known.unwrap_or_else(|| postgres::of_column(inferred))
         };
         prepared.wire_types = prepared.parameter_types.iter().enumerate().map(wire_type).collect();
+        if let Body::Query { query, as_json: false } = &prepared.statement.body {
+            let scope = Scope::of(&self.shared.engine, &self.settings, &self.client)?;
+            prepared.origins = pg_catalog::origins(query, &scope).unwrap_or_default();
+        }
         self.statements.insert(name.into(), Arc::new(prepared));
         Ok(())
     }

@@ -60,7 +60,9 @@ fn parse_word(parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         Token::SingleQuotedString(_) | Token::Number(..) | Token::Placeholder(_)
     );
     // In CQL these are ordinary names of columns.
-    if !is_call && (is_among(&["exists", "trim"]) || is_among(&["interval"]) && !is_quantity) {
+    if !is_call
+        && (is_among(&["exists", "trim", "user"]) || is_among(&["interval"]) && !is_quantity)
+    {
         Some(parser.parse_identifier().map(Expr::Identifier))
     } else if !is_call && is_among(&["current_schema", "current_role"]) {
         Some(parser.parse_identifier().map(|name| call(&name.value, [])))
@@ -126,6 +128,7 @@ impl Dialect for Barrow {
         supports_array_typedef_with_brackets() -> bool;
         supports_bitwise_shift_operators() -> bool;
         supports_comma_separated_trim() -> bool;
+        supports_empty_projections() -> bool;
         supports_filter_during_aggregation() -> bool;
         supports_group_by_expr() -> bool;
         supports_interval_options() -> bool;

@@ -14,6 +14,7 @@ use crate::error::{Error, Result, code};
 use crate::pg_catalog::datum::{Datum, Rows};
 use crate::pg_catalog::relations::{RELATIONS, Relation};
 use crate::pg_catalog::table_name;
+use crate::query::system_view_schemas;
 use crate::syntax::{conjuncts, normalize};
 
 impl Source {
@@ -150,13 +151,13 @@ impl Compiler<'_> {
                 (named.source.clone(), self.levels.len() - named.level);
             return Ok(Source { columns, rows: Arc::new(move |env| rows(env.up(depth))) });
         }
-        let position = Relation::position(keyspace, name, self.scope).ok_or_else(|| match self
-            .scope
-            .find(keyspace, name)
-        {
-            Some(table) => lacking(format_args!("table {}", table.name)),
-            None => lacking(format_args!("relation \"{name}\"")),
-        })?;
+        let Some(position) = Relation::position(keyspace, name, self.scope) else {
+            let is_system = system_view_schemas().iter().any(|(own, _)| *own == name);
+            return Err(match is_system || self.scope.find(keyspace, name).is_some() {
+                true => lacking(format_args!("table \"{name}\"")),
+                false => self.scope.unknown_table(keyspace, name),
+            });
+        };
         let relation = &RELATIONS[position];
         Ok(Source {
             columns: relation

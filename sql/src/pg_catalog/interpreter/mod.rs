@@ -152,7 +152,7 @@ impl Program {
 fn lacking(what: impl Display) -> Error {
     Error::unsupported(
         format_args!("{what} in a catalog query"),
-        "Only queries without regclass, regtype, OPERATOR(), COLLATE and ARRAY(SELECT ...) can use it.",
+        "Write the query without regclass and its kin, OPERATOR(), COLLATE and ARRAY(SELECT ...).",
     )
 }
 

@@ -52,6 +52,7 @@ pub(super) const RELATIONS: &[Definition] = &[
         "oid:oid opcmethod:oid opcname:name opcnamespace:oid opcowner:oid opcfamily:oid
         opcintype:oid opcdefault:bool opckeytype:oid",
     ),
+    empty(6243, "pg_parameter_acl", "oid:oid parname:text paracl:_text"),
     empty(
         3350,
         "pg_partitioned_table",

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use barrow_engine::{Access, Table};
 
-use super::type_rows::{collation, length, storage};
+use super::type_rows::{collation, storage};
 use super::{Computed, Definition};
 use crate::ddl::describe::query_text;
 use crate::ddl::options::option_texts;
@@ -12,6 +12,7 @@ use crate::pg_catalog::classes::{Class, ClassKind, table_oid};
 use crate::pg_catalog::datum::{Datum, row};
 use crate::pg_catalog::objects::Objects;
 use crate::pg_catalog::{CLASS_CATALOG_OID, types};
+use crate::postgres::length;
 use crate::syntax::spelled;
 
 /// Drivers report the order of an index's columns only if it is a B-tree.
@@ -180,7 +181,7 @@ fn privileges(objects: &Objects) -> Datum {
     let items = roles.iter().map(|(name, account)| {
         let letters = match account.access {
             Access::ReadOnly => "r",
-            Access::ReadWrite => "arwd",
+            Access::ReadWrite => "arwdD",
             Access::Admin => "arwdDxt",
         };
         format!("{}={letters}/{}", spelled(name), spelled(objects.owner()))

@@ -7,9 +7,10 @@ use super::{Computed, Definition};
 use crate::pg_catalog::classes::{Attribute, Class, key_columns};
 use crate::pg_catalog::datum::{Datum, row};
 use crate::pg_catalog::objects::Objects;
-use crate::pg_catalog::types::{self, MODIFIER_OFFSET};
+use crate::pg_catalog::types;
+use crate::postgres::MODIFIER_OFFSET;
 
-const UTF8_BYTES_MAX: i64 = 4;
+const UTF8_BYTES_MAX: i32 = 4;
 
 pub(super) const RELATIONS: &[Definition] = &[
     Definition {

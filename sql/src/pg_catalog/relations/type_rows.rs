@@ -8,6 +8,7 @@ use crate::pg_catalog::datum::{Datum, row};
 use crate::pg_catalog::functions::{IO_SUFFIXES, PROCEDURES, procedure_oid};
 use crate::pg_catalog::objects::{Objects, PG_CATALOG_OID};
 use crate::pg_catalog::types::{self, element_of};
+use crate::postgres::length;
 
 const DEFAULT_COLLATION_OID: u32 = 100;
 
@@ -64,10 +65,6 @@ pub(super) const RELATIONS: &[Definition] = &[
         rows: |_| vec![Vec::new()],
     },
 ];
-
-pub(super) fn length(of: &Type) -> i32 {
-    if let Some((builtin, false)) = types::builtin(of.oid()) { builtin.length } else { -1 }
-}
 
 /// Plain or extended.
 pub(super) fn storage(of: &Type) -> &'static str {
