@@ -100,6 +100,7 @@ fn language(targets: &mut Vec<Target>) {
         "read a list of 10",
         "append to a list",
         "set a map entry",
+        "read a map entry",
         "batch of 10 upserts",
         "insert if not exists",
         "compare and set",

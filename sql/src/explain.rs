@@ -53,6 +53,10 @@ pub(crate) fn run(
             ));
             rows = drain(execution.scan(direct, true)?, execution)?;
         }
+        Plan::Lookup(lookup) => {
+            lines.push(format!("Direct scan of {}", lookup.table.name));
+            rows = lookup.run(execution)?.num_rows() as u64;
+        }
         Plan::Query(query) => {
             let physical = surviving_panics(|| query.instantiate(execution, execution.own_seq))?;
             lines.extend(physical.describe().lines().map(String::from));

@@ -68,7 +68,7 @@ impl Planner<'_> {
         self.compile(&query, subject)
     }
 
-    fn compile(&self, query: &Query, subject: Option<Subject>) -> Result<Option<Formula>> {
+    pub fn compile(&self, query: &Query, subject: Option<Subject>) -> Result<Option<Formula>> {
         surviving_panics(|| {
             query.compile(subject.map(|subject| &*subject.table.schema), self.shared.analytics()?)
         })

@@ -12,6 +12,7 @@ use crate::copy::{CopyFrom, CopyOut, CopyTo};
 use crate::direct::DirectRead;
 use crate::error::{Error, Result};
 use crate::lifecycle::LifecyclePlan;
+use crate::lookup::Lookup;
 use crate::pg_catalog::CatalogQuery;
 use crate::planner::Planner;
 use crate::query::Query;
@@ -46,6 +47,7 @@ pub(crate) struct Bound {
 
 pub(crate) enum Plan {
     Direct(DirectRead),
+    Lookup(Box<Lookup>),
     Query(Query),
     Catalog(CatalogQuery),
     /// `SELECT JSON`.
@@ -190,7 +192,16 @@ impl Plan {
                     None if let Some(catalog) = CatalogQuery::bind(query, scope, binder)? => {
                         Self::Catalog(catalog)
                     }
-                    None => Self::Query(planner.query(query.clone())?),
+                    None => {
+                        let planned = planner.query(query.clone())?;
+                        let lookup = session
+                            .settings
+                            .direct_path
+                            .then(|| Lookup::bind(query, &planned, planner));
+                        lookup
+                            .flatten()
+                            .map_or(Self::Query(planned), |lookup| Self::Lookup(lookup.into()))
+                    }
                 };
                 if *as_json { Self::Json(plan.into()) } else { plan }
             }
@@ -225,6 +236,7 @@ impl Plan {
     pub fn schema(&self) -> Option<SchemaRef> {
         match self {
             Self::Direct(direct) => Some(direct.schema.clone()),
+            Self::Lookup(lookup) => Some(lookup.schema().clone()),
             Self::Query(query) => Some(query.schema.clone()),
             Self::Catalog(query) => Some(query.schema.clone()),
             Self::Json(_) => Some(response::json_schema()),

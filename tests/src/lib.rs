@@ -19,5 +19,6 @@ mod predicates;
 mod schema_changes;
 mod scripts;
 mod transactions;
+mod types;
 mod views;
 mod wire;

@@ -123,3 +123,21 @@ fn a_power_loss_never_parts_a_view_from_its_base() {
         }
     }
 }
+
+#[test]
+fn a_view_changes_when_a_transaction_commits() {
+    for seed in seeds(6) {
+        let (mut history, mut db) = with_views(seed);
+        for _ in 0..20 {
+            history.run(&mut db, "BEGIN");
+            for _ in 0..=history.small() {
+                let write = history.write();
+                history.run(&mut db, &write);
+                VIEWS.iter().for_each(|view| _ = view.check(&history, &mut db));
+            }
+            let end = history.pick(&["COMMIT", "COMMIT", "ROLLBACK"]);
+            history.run(&mut db, end);
+            VIEWS.iter().for_each(|view| _ = view.check(&history, &mut db));
+        }
+    }
+}

@@ -90,10 +90,13 @@ async fn maps(server: &Server, recorder: &mut Recorder<'_>) -> Result<()> {
     };
     let update = format!("UPDATE maps SET {set} WHERE k = $3");
     let calls = recorder.load("set a map entry", server, Load::of_writes(&update, call)).await?;
-    let select = client.prepare(&format!("SELECT {get} FROM maps WHERE k = $1")).await?;
-    for n in (0..200).map(|n| below(n, calls.min(ROWS))) {
-        let found = client.execute(&select, &[ints([key(n)])]).await?;
-        ensure!(found == Digest::of_row(&ints([n])), "entry {n} is lost");
-    }
-    Ok(())
+
+    server.compact().await?;
+    let select = format!("SELECT {get} FROM maps WHERE k = $1");
+    let call = &|n| {
+        let n = below(n, ROWS);
+        (ints([key(n)]), Digest::of_row(&ints([if n < calls { n } else { 0 }])))
+    };
+    let load = Load { connections: 16, prepared: Some(&select), pipeline: 1, call };
+    recorder.load("read a map entry", server, load).await.map(drop)
 }

@@ -8,7 +8,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 use tokio::runtime::{Builder, Handle, Runtime};
 
-use super::{checked, collections, grouping};
+use super::{checked, collections, grouping, times};
 use crate::error::{Error, Result, code};
 use crate::settings::Config;
 
@@ -34,7 +34,10 @@ impl Analytics {
             .with_runtime_env(RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc()?)
             .with_analyzer_rule(Arc::new(checked::CheckedArithmetic))
             .with_physical_optimizer_rule(Arc::new(grouping::QuickGrouping));
-        builder.expr_planners().get_or_insert_default().insert(0, Arc::new(collections::Planner));
+        let planners = builder.expr_planners().get_or_insert_default();
+        planners.insert(0, Arc::new(collections::Planner));
+        planners.insert(0, Arc::new(times::Planner));
+        planners.insert(0, Arc::new(checked::Planner));
 
         let runtime = Builder::new_multi_thread()
             .thread_name("barrow-query")

@@ -5,18 +5,54 @@ use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DataType, Float64Type};
 use arrow::error::ArrowError;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarFunctionArgs,
     ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_expr_common::datum::apply;
+use sqlparser::ast::BinaryOperator;
 
 use super::sum::checked_sum;
 use super::{decimals, rewrite_expressions};
+
+/// In arithmetic with an `int`, a whole number is one too if it fits, and so is the result.
+#[derive(Debug)]
+pub(super) struct Planner;
+
+impl ExprPlanner for Planner {
+    fn plan_binary_op(
+        &self,
+        mut expr: RawBinaryExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawBinaryExpr>> {
+        use BinaryOperator::{Divide, Minus, Modulo, Multiply, Plus};
+        let narrowed = |side: &Expr| match side.as_literal()? {
+            ScalarValue::Int64(Some(value)) => i32::try_from(*value).ok().map(lit),
+            _ => None,
+        };
+        let is_int = |side: &Expr| {
+            narrowed(side).is_some()
+                || matches!(
+                    side.get_type(schema),
+                    Ok(DataType::Int8 | DataType::Int16 | DataType::Int32)
+                )
+        };
+        if matches!(expr.op, Plus | Minus | Multiply | Divide | Modulo)
+            && (narrowed(&expr.left).is_some() || narrowed(&expr.right).is_some())
+            && is_int(&expr.left)
+            && is_int(&expr.right)
+        {
+            expr.left = narrowed(&expr.left).unwrap_or(expr.left);
+            expr.right = narrowed(&expr.right).unwrap_or(expr.right);
+        }
+        Ok(PlannerResult::Original(expr))
+    }
+}
 
 /// Runs after type coercion, when both sides of an operator have one type.
 #[derive(Debug)]

@@ -90,6 +90,14 @@ fn of_datafusion(error: &DataFusionError) -> Error {
         {
             code::UNKNOWN_FUNCTION
         }
+        DataFusionError::Plan(_)
+            if let Some((_, rest)) = message.split_once("wildcard, column ")
+                && let Some((column, _)) = rest.split_once(" must appear in the GROUP BY") =>
+        {
+            let message = format!("column {column} must be in GROUP BY or within an aggregate");
+            return Error::new(code::GROUPING, message)
+                .with_hint("Group by it too, or take any one of its values with first_value().");
+        }
         DataFusionError::Plan(_) if mentions(&["GROUP BY"]) => code::GROUPING,
         DataFusionError::Plan(_) if mentions(&["coerc", "infer common", "non-boolean"]) => {
             code::TYPE_MISMATCH

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::{Field, Schema as ArrowSchema, SchemaRef};
-use barrow_engine::{Batch, ColumnType, Output, ScalarType, Schema};
+use barrow_engine::{Batch, ColumnType, Output, ScalarType, Schema, Table};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::simplify::SimplifyContext;
@@ -14,6 +14,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Volatility, cast};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 
+use super::provider::Provider;
 use super::{Analytics, Query};
 use crate::binder::{EXCLUDED, parameter_index};
 use crate::direct::output_named;
@@ -65,6 +66,20 @@ impl Query {
             }
             _ => return None,
         })
+    }
+
+    /// Its table, if it is no more than expressions without side effects of that table's rows, and
+    /// a `WHERE` clause.
+    pub fn filtered_table(&self) -> Option<Arc<Table>> {
+        let LogicalPlan::Projection(projection) = &self.plan else { return None };
+        let LogicalPlan::Filter(filter) = &*projection.input else { return None };
+        let source = match &*filter.input {
+            LogicalPlan::SubqueryAlias(alias) => &*alias.input,
+            source => source,
+        };
+        let LogicalPlan::TableScan(scan) = source else { return None };
+        let is_pure = !projection.expr.iter().any(Expr::is_volatile);
+        Provider::of(scan).filter(|_| is_pure).map(|provider| provider.table)
     }
 
     /// The select list of a query that has nothing else but, at most, `table` in its `FROM`.

@@ -17,7 +17,6 @@ use super::collections;
 use crate::builtin::Builtin;
 use crate::error::{Error, Result, code};
 use crate::restriction::Comparison;
-use crate::settings::FIXED_SETTINGS;
 use crate::syntax::{CONTAINS, CONTAINS_KEY, MAP_LITERAL, RECORD_LITERAL, SET_LITERAL, SLICE};
 use crate::value::{Value, column_type_of};
 
@@ -33,12 +32,15 @@ pub(super) enum Kind {
     /// Bytes that sort as the value does in a key.
     SortKey,
     RandomUuid,
-    Version,
     Sleep,
     /// Of decimals, to as many digits as a decimal holds.
     Quotient,
     /// In microseconds, with a month of 30 days.
     IntervalLength,
+    /// An interval times, or over, a float.
+    ScaledInterval {
+        divides: bool,
+    },
     /// A boolean that the optimizer cannot see into.
     Opaque,
     /// `x = ANY($1)`, which becomes an `IN` list once the parameter is known.
@@ -58,7 +60,6 @@ pub(super) fn function(name: &str, kind: Kind) -> Arc<ScalarUDF> {
     let signature = match kind {
         Kind::RandomUuid => Signature::nullary(Volatility::Volatile),
         Kind::Builtin(Builtin::NewTimeUuid) => Signature::any(1, Volatility::Volatile),
-        Kind::Version => Signature::nullary(Volatility::Immutable),
         Kind::Sleep => Signature::exact(vec![DataType::Float64], Volatility::Volatile),
         Kind::Collection(operation) => match operation.arguments() {
             Some(count) => Signature::any(count, Volatility::Immutable),
@@ -67,7 +68,9 @@ pub(super) fn function(name: &str, kind: Kind) -> Arc<ScalarUDF> {
                 Volatility::Immutable,
             ),
         },
-        Kind::Quotient | Kind::AnyOf => Signature::any(2, Volatility::Immutable),
+        Kind::Quotient | Kind::AnyOf | Kind::ScaledInterval { .. } => {
+            Signature::any(2, Volatility::Immutable)
+        }
         _ => Signature::any(1, Volatility::Immutable),
     };
     Arc::new(ScalarUDF::new_from_impl(Function { name: name.into(), kind, signature }))
@@ -79,7 +82,6 @@ pub(super) fn named(name: &str) -> Option<Arc<ScalarUDF>> {
     let kind = match name {
         "pg_sleep" => Kind::Sleep,
         "uuid" | "gen_random_uuid" => Kind::RandomUuid,
-        "version" => Kind::Version,
         "writetime" | "maxwritetime" | "ttl" => Kind::CellProperty,
         ANY_OF => Kind::AnyOf,
         CONTAINS => Kind::Collection(Operation::Contains { keys: false }),
@@ -144,6 +146,11 @@ pub(super) fn quotient(dividend: Expr, divisor: Expr) -> Expr {
 
 pub(super) fn interval_length(interval: Expr) -> Expr {
     function("interval_length", Kind::IntervalLength).call(vec![interval])
+}
+
+pub(super) fn scaled_interval(interval: Expr, factor: Expr, divides: bool) -> Expr {
+    let name = if divides { "interval_over" } else { "interval_times" };
+    function(name, Kind::ScaledInterval { divides }).call(vec![interval, factor])
 }
 
 pub(super) fn opaque(condition: Expr) -> Expr {
@@ -232,15 +239,12 @@ impl Function {
                 ),
                 _ => Value::Null,
             },
+            Kind::ScaledInterval { divides } => {
+                super::times::scale(&arguments[0], &arguments[1], *divides)?
+            }
             Kind::AnyOf => equals_any(&arguments[0], &types[0], &arguments[1])?,
             Kind::Opaque => unreachable!("it is passed through whole"),
             Kind::RandomUuid => Value::Uuid(uuid::Uuid::new_v4()),
-            Kind::Version => format!(
-                "PostgreSQL {} (Barrow {})",
-                FIXED_SETTINGS[0].1[0],
-                env!("CARGO_PKG_VERSION")
-            )
-            .into(),
             Kind::CellProperty => return Err(super::cell_properties::misuse(&self.name)),
         })
     }
@@ -267,8 +271,9 @@ impl ScalarUDFImpl for Function {
             Kind::Collection(operation) => operation.result_type(&call)?.arrow(),
             Kind::SortKey => DataType::BinaryView,
             Kind::RandomUuid => ScalarType::Uuid.arrow(),
-            Kind::Version | Kind::Sleep => DataType::Utf8View,
+            Kind::Sleep => DataType::Utf8View,
             Kind::Opaque | Kind::AnyOf => DataType::Boolean,
+            Kind::ScaledInterval { .. } => ScalarType::Duration.arrow(),
             Kind::Quotient => ScalarType::Decimal.arrow(),
             Kind::CellProperty if self.name == "ttl" => DataType::Int32,
             Kind::CellProperty | Kind::IntervalLength => DataType::Int64,

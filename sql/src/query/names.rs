@@ -8,9 +8,24 @@ use sqlparser::ast::{
 };
 
 use crate::error::{Error, Result, code};
-use crate::syntax::has_own_expression;
-use crate::syntax::normalize;
-use crate::syntax::simple_call;
+use crate::syntax::{base_type_name, has_own_expression, normalize, simple_call};
+
+/// PostgreSQL's own name for a type that the SQL standard has another for.
+fn type_name(data_type: &ast::DataType) -> String {
+    let name = base_type_name(data_type);
+    String::from(match name.as_str() {
+        "smallint" => "int2",
+        "int" | "integer" => "int4",
+        "bigint" => "int8",
+        "real" => "float4",
+        "float" | "double precision" => "float8",
+        "decimal" => "numeric",
+        "boolean" => "bool",
+        "character varying" => "varchar",
+        "timestamp with time zone" => "timestamptz",
+        name => name,
+    })
+}
 
 /// PostgreSQL's name for an expression without an alias, or Cassandra's for its two functions.
 fn name_of(expr: &Expr) -> Option<String> {
@@ -24,9 +39,7 @@ fn name_of(expr: &Expr) -> Option<String> {
             name_of(field.unwrap_or(root))
         }
         Expr::Nested(inner) => name_of(inner),
-        Expr::Cast { expr, data_type, .. } => {
-            name_of(expr).or_else(|| Some(data_type.to_string().to_lowercase()))
-        }
+        Expr::Cast { expr, data_type, .. } => name_of(expr).or_else(|| Some(type_name(data_type))),
         Expr::Function(function) => match simple_call(expr) {
             Some((name, arguments))
                 if matches!(name.as_str(), "writetime" | "maxwritetime" | "ttl") =>
@@ -37,7 +50,11 @@ fn name_of(expr: &Expr) -> Option<String> {
         },
         Expr::Subquery(query) => item_name(first_select(&query.body)?.projection.first()?),
         Expr::AtTimeZone { .. } => Some("timezone".into()),
-        Expr::TypedString(typed) => Some(typed.data_type.to_string().to_lowercase()),
+        Expr::TypedString(typed) => Some(type_name(&typed.data_type)),
+        Expr::Interval(_) => Some("interval".into()),
+        Expr::Trim { trim_where: Some(ast::TrimWhereField::Leading), .. } => Some("ltrim".into()),
+        Expr::Trim { trim_where: Some(ast::TrimWhereField::Trailing), .. } => Some("rtrim".into()),
+        Expr::Trim { .. } => Some("btrim".into()),
         Expr::Case { .. } => Some("case".into()),
         Expr::Exists { .. } => Some("exists".into()),
         Expr::Array(_) => Some("array".into()),

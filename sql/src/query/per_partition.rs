@@ -144,11 +144,26 @@ impl Restater<'_> {
         for item in &mut order {
             item.expr = output(&item.expr, &body.projection).unwrap_or(&item.expr).clone();
         }
-        body.qualify =
-            Some(rank_at_most(limit, partition, order.into_iter().chain(key.clone()).collect()));
-        if query.order_by.is_none() && body.distinct.is_none() {
-            query.order_by =
-                Some(ast::OrderBy { kind: ast::OrderByKind::Expressions(key), interpolate: None });
+        // Rows that tie come in key order or, as in Cassandra, against it if `ORDER BY` begins so.
+        let goes_backwards = |item: &OrderByExpr| {
+            let column = column_named(&item.expr, schema, &qualifier);
+            let mut clustering = schema.key[schema.partition_parts..].iter();
+            let part = clustering.find(|part| Some(part.column) == column)?;
+            Some(part.descending != (item.options.asc == Some(false)))
+        };
+        if order.iter().find_map(goes_backwards) == Some(true) {
+            for part in &mut key[schema.partition_parts..] {
+                part.options.asc = part.options.asc.map(|ascends| !ascends);
+            }
+        }
+        order.extend(key.clone());
+        body.qualify = Some(rank_at_most(limit, partition, order));
+        if body.distinct.is_none() {
+            let kind = ast::OrderByKind::Expressions(Vec::new());
+            let order_by = query.order_by.get_or_insert(ast::OrderBy { kind, interpolate: None });
+            if let ast::OrderByKind::Expressions(items) = &mut order_by.kind {
+                items.extend(key);
+            }
         }
         Some(())
     }

@@ -16,7 +16,8 @@ use super::functions::{ANY_OF, TUPLE_LITERAL};
 use crate::binder::{Binder, parameter_index};
 use crate::error::{Error, Result};
 use crate::syntax::{self, binary, call};
-use crate::value::parse_scalar;
+use crate::term::Term;
+use crate::value::{Value, parse_scalar};
 use sqlparser::ast::BinaryOperator::{And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or};
 
 /// A float holds this many decimal digits exactly.
@@ -26,6 +27,7 @@ const ROW_FIELDS_MAX: usize = 64;
 /// Notes the parameters, and restates what DataFusion lacks or would compute otherwise.
 pub(super) fn prepare(query: &mut ast::Query, binder: &mut Binder) -> Result<()> {
     query.visit(&mut Preparer(binder)).break_value().map_or(Ok(()), Err)?;
+    narrow_integers(query);
     // The rows that are left are values, and not sides of a comparison of rows.
     let _ = ast::visit_expressions_mut(query, |expr| {
         if let Expr::Tuple(fields) = expr {
@@ -34,6 +36,19 @@ pub(super) fn prepare(query: &mut ast::Query, binder: &mut Binder) -> Result<()>
         ControlFlow::<()>::Continue(())
     });
     Ok(())
+}
+
+/// A result that is a whole number, as written, is an `int` if it fits.
+fn narrow_integers(query: &mut ast::Query) {
+    let SetExpr::Select(select) = &mut *query.body else { return };
+    for item in &mut select.projection {
+        if let SelectItem::ExprWithAlias { expr, .. } = item
+            && matches!(expr, Expr::Value(_) | Expr::UnaryOp { op: ast::UnaryOperator::Minus, .. })
+            && expr.to_string().parse::<i32>().is_ok()
+        {
+            *expr = cast(expr.clone(), ast::DataType::Int(None));
+        }
+    }
 }
 
 struct Preparer<'a>(&'a mut Binder);
@@ -57,22 +72,42 @@ impl VisitorMut for Preparer<'_> {
                 limit_by: Vec::new(),
             });
         }
-        if let Some(ast::LimitClause::LimitOffset { limit, offset, .. }) = &query.limit_clause {
-            for count in limit.iter().chain(offset.iter().map(|offset| &offset.value)) {
+        if let Some(ast::LimitClause::LimitOffset { limit, offset, .. }) = &mut query.limit_clause {
+            for count in limit.iter_mut().chain(offset.iter_mut().map(|offset| &mut offset.value)) {
                 // Binding it tells a parameter its type; any error comes again from the planner.
-                let _ = self.0.try_bind(count, &ScalarType::BigInt.into());
+                let bound = self.0.try_bind(count, &ScalarType::BigInt.into());
+                if let Ok(Some(Term::Constant(Value::Text(digits)))) = bound
+                    && let Ok(quoted) = parse_scalar(&digits, ScalarType::BigInt)
+                {
+                    *count = number(quoted.to_string());
+                }
             }
         }
         ControlFlow::Continue(())
     }
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
+        name_series(select);
         let conjuncts = syntax::conjuncts(select.selection.as_ref());
         if conjuncts.iter().any(|conjunct| row_in_subquery(conjunct).is_some()) {
             let restated = conjuncts
                 .into_iter()
                 .map(|conjunct| row_in_subquery(conjunct).unwrap_or_else(|| conjunct.clone()));
             select.selection = restated.reduce(|left, right| binary(left, And, right));
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// A parameter that is cast has the type of the cast, without its size.
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        if let Expr::Cast { expr, data_type, .. } = expr
+            && let Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) =
+                &**expr
+            && let Ok(index) = parameter_index(name)
+        {
+            let unsized_type = || syntax::scalar_type_named(&syntax::base_type_name(data_type));
+            let known = syntax::type_of_cast(data_type).or_else(|| unsized_type().map(Into::into));
+            self.0.note_parameter(index, known.as_ref());
         }
         ControlFlow::Continue(())
     }
@@ -90,6 +125,37 @@ impl VisitorMut for Preparer<'_> {
         }
         ControlFlow::Continue(())
     }
+}
+
+/// The alias of a function in `FROM` names its one column too, if the query uses it so.
+fn name_series(select: &mut ast::Select) {
+    let is_function = |relation: &TableFactor| {
+        matches!(relation, TableFactor::Table { args: Some(_), .. } | TableFactor::UNNEST { .. })
+    };
+    if !relations(&mut select.from).any(|relation| is_function(relation)) {
+        return;
+    }
+    let whole = select.clone();
+    for relation in relations(&mut select.from).filter(|relation| is_function(relation)) {
+        if let TableFactor::Table { alias: Some(alias), .. }
+        | TableFactor::UNNEST { alias: Some(alias), .. } = relation
+            && alias.columns.is_empty()
+            && syntax::has_expression(
+                &whole,
+                |expr| matches!(expr, Expr::Identifier(name) if syntax::normalize(name) == syntax::normalize(&alias.name)),
+            )
+        {
+            alias
+                .columns
+                .push(ast::TableAliasColumnDef { name: alias.name.clone(), data_type: None });
+        }
+    }
+}
+
+fn relations(from: &mut [ast::TableWithJoins]) -> impl Iterator<Item = &mut TableFactor> {
+    from.iter_mut().flat_map(|ast::TableWithJoins { relation, joins }| {
+        [relation].into_iter().chain(joins.iter_mut().map(|join| &mut join.relation))
+    })
 }
 
 fn number(digits: String) -> Expr {
@@ -197,6 +263,8 @@ fn restate_call(name: &str, arguments: &[&Expr]) -> Option<Expr> {
         ("currentdate", []) => cast(now(), ast::DataType::Date),
         ("currenttime", []) => cast(now(), ast::DataType::Time(None, ast::TimezoneInfo::None)),
         ("currenttimeuuid", []) => call("newtimeuuid", [now()]),
+        // In an expression, DataFusion's gives one array and not a row for each number.
+        ("generateseries", _) => call("unnest", [call(name, arguments.iter().copied().cloned())]),
         ("countrows", []) => call("count", [number("1".into())]),
         ("floor", [time, step, start @ ..]) => {
             let instant = |time: &Expr| call("totimestamp", [time.clone()]);
@@ -240,6 +308,9 @@ fn restate(expr: &Expr) -> Option<Expr> {
         }
         Expr::BinaryOp { left, op, right } => match (&**left, &**right) {
             (Expr::Tuple(left), Expr::Tuple(right)) => compare_rows(left, op, right),
+            (left, right) if *op == BinaryOperator::PGOverlap => {
+                Some(call("array_has_any", [left.clone(), right.clone()]))
+            }
             // As written, 0.1 + 0.2 is 0.3.
             (left, right) => {
                 let (left, right) = (decimal_of(left)?, decimal_of(right)?);

@@ -1,13 +1,17 @@
 //! Dates, instants and intervals as PostgreSQL computes with them, where DataFusion differs.
 
 use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
 use barrow_engine::ScalarType;
-use datafusion::common::DFSchema;
+use datafusion::common::{DFSchema, Result as DataFusionResult};
 use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary_expr, cast, lit};
+use sqlparser::ast::BinaryOperator;
 
 use super::functions;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, code};
+use crate::value::{MICROS_PER_DAY, Value};
 
 /// Longer patterns come before those that they start with.
 const DATE_PATTERNS: [(&str, &str); 16] = [
@@ -67,6 +71,54 @@ fn chrono_format(mut pattern: &str) -> Result<String> {
         pattern = &pattern[used..];
     }
     Ok(format)
+}
+
+/// Plans an interval times or over a number, which DataFusion refuses before any rewrite sees it.
+#[derive(Debug)]
+pub(super) struct Planner;
+
+impl ExprPlanner for Planner {
+    fn plan_binary_op(
+        &self,
+        expr: RawBinaryExpr,
+        schema: &DFSchema,
+    ) -> DataFusionResult<PlannerResult<RawBinaryExpr>> {
+        let is_length = |side: &Expr| side.get_type(schema).is_ok_and(|side| is_interval(&side));
+        let divides = expr.op == BinaryOperator::Divide;
+        let (interval, factor) = match expr.op {
+            BinaryOperator::Multiply | BinaryOperator::Divide if is_length(&expr.left) => {
+                (expr.left, expr.right)
+            }
+            BinaryOperator::Multiply if is_length(&expr.right) => (expr.right, expr.left),
+            _ => return Ok(PlannerResult::Original(expr)),
+        };
+        let factor = cast(factor, DataType::Float64);
+        Ok(PlannerResult::Planned(functions::scaled_interval(interval, factor, divides)))
+    }
+}
+
+/// What is left of a month goes to the days, at 30 each, and what is left of a day to the time.
+pub(super) fn scale(interval: &Value, factor: &Value, divides: bool) -> Result<Value> {
+    let (&Value::Interval { months, days, nanos }, &Value::Double(factor)) = (interval, factor)
+    else {
+        return Ok(Value::Null);
+    };
+    if divides && factor == 0.0 {
+        return Err(ArrowError::DivideByZero.into());
+    }
+    let scale = |part: f64| if divides { part / factor } else { part * factor };
+    // Rounded as in PostgreSQL, so that a third of a month is ten days and not just short of it.
+    let months = scale(months.into());
+    let days = scale(days.into()) + (months.fract() * 30e6).round() / 1e6;
+    let micros = (scale(nanos as f64 / 1e3) + days.fract() * MICROS_PER_DAY as f64).round();
+    let fits =
+        months.abs().max(days.abs()) < i32::MAX.into() && micros.abs() < (i64::MAX / 1000) as f64;
+    fits.then(|| Value::Interval {
+        months: months as i32,
+        days: days as i32,
+        nanos: micros as i64 * 1000,
+    })
+    .ok_or_else(|| Error::new(code::OUT_OF_RANGE, "the interval is out of range"))
 }
 
 fn operator(BinaryExpr { left, op, right }: &BinaryExpr, schema: &DFSchema) -> Option<Expr> {

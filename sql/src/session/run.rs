@@ -161,6 +161,7 @@ impl Session {
             Plan::Direct(direct) => {
                 select(&direct.schema, Source::Scan(execution.scan(direct, false)?.into()))
             }
+            Plan::Lookup(lookup) => select(lookup.schema(), Source::Batch(lookup.run(&execution)?)),
             Plan::Query(query) => {
                 select(&query.schema, Source::Query(execution.start(query, self.own_seq)?))
             }

@@ -68,13 +68,14 @@ impl Parser<'_> {
     }
 
     pub(super) fn create(&mut self) -> Result<Command> {
+        let is_sql = is_word(self.peek(), "schema");
         let (object, is_tolerant, mut shape) =
             (self.object()?, self.eat_if_not_exists(), Shape::default());
         if object == Object::Keyspace {
             let name = self.name()?;
             self.options(&mut shape)?;
             return define(
-                "CREATE KEYSPACE",
+                if is_sql { "CREATE SCHEMA" } else { "CREATE KEYSPACE" },
                 is_tolerant,
                 Step::CreateKeyspace(name, shape.properties),
             );
@@ -202,6 +203,7 @@ impl Parser<'_> {
         } else if self.eat("set") || self.eat("with") {
             all.push((Alteration::Options(self.properties(None)?), false));
         } else {
+            self.refuse("owner", "an owner", "Tables belong to no role; leave it out.")?;
             return self.expected("ADD, DROP, RENAME, ALTER or WITH");
         }
         Ok(())
@@ -231,7 +233,8 @@ impl Parser<'_> {
         match object {
             Object::Keyspace => {
                 let (name, cascades) = (self.name()?, self.eat_cascade() || is_cql);
-                define("DROP KEYSPACE", is_tolerant, Step::DropKeyspace { name, cascades })
+                let tag = if is_cql { "DROP KEYSPACE" } else { "DROP SCHEMA" };
+                define(tag, is_tolerant, Step::DropKeyspace { name, cascades })
             }
             Object::Type => define("DROP TYPE", is_tolerant, Step::DropType(self.table()?)),
             _ => {
@@ -272,6 +275,10 @@ impl Parser<'_> {
 
     pub(super) fn describe(&mut self) -> Result<Described> {
         let only = self.eat("only");
+        for word in ["cluster", "function", "functions", "aggregate", "aggregates", "index"] {
+            let instead = "Describe a keyspace, table, view or type.";
+            self.refuse(word, &format!("DESCRIBE {}", word.to_uppercase()), instead)?;
+        }
         let described = match () {
             () if self.eat("keyspaces") => Described::Keyspaces,
             () if self.eat("tables") || self.eat("columnfamilies") => Described::Tables,

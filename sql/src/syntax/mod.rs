@@ -31,7 +31,7 @@ pub(crate) use session::*;
 pub use statement::Statement;
 pub(crate) use statement::*;
 pub use tokens::STATEMENT_BYTES_MAX;
-pub(crate) use types::{scalar_type_named, type_of_cast};
+pub(crate) use types::{base_type_name, scalar_type_named, type_of_cast};
 
 use crate::error::{Error, Position, Result, code};
 use crate::statistics;

@@ -60,11 +60,21 @@ pub(crate) fn type_of_cast(data_type: &ast::DataType) -> Option<ColumnType> {
     }
 }
 
+/// The name of a type without its schema, its size, or the brackets of an array.
+pub(crate) fn base_type_name(data_type: &ast::DataType) -> String {
+    let name = data_type.to_string().to_ascii_lowercase();
+    name.trim_start_matches("pg_catalog.").split(['(', '[']).next().unwrap_or_default().into()
+}
+
 impl Parser<'_> {
     pub(super) fn column_type(&mut self) -> Result<TypeSpec> {
         let mut spec = self.nested_type(&mut 0, 0)?;
-        if self.inner.consume_tokens(&[Token::LBracket, Token::RBracket]) {
+        if self.inner.consume_tokens(&[Token::LBracket, Token::RBracket]) || self.eat("array") {
             spec = TypeSpec::List(spec.into());
+        }
+        if *self.peek() == Token::LBracket {
+            let instead = "Use T[], or list<frozen<list<T>>>.";
+            return Err(Error::unsupported("this form of array", instead).at(self.location()));
         }
         Ok(spec)
     }
@@ -110,6 +120,10 @@ impl Parser<'_> {
     }
 
     fn named_type(&mut self) -> Result<TypeSpec> {
+        if let Token::SingleQuotedString(_) = self.peek() {
+            return Err(Error::unsupported("a custom type", "Use its CQL name, or blob.")
+                .at(self.location()));
+        }
         let name = self.table()?;
         let TableRef { keyspace: None, table: Name { mut text, at } } = name.clone() else {
             return Ok(TypeSpec::User(name));

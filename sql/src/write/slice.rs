@@ -75,7 +75,8 @@ impl Slice {
         let (execution, schema) = (context.execution, &*context.statement.table.schema);
         let ranges = self.filter.ranges(schema, inputs)?;
         let scan = Scan::new(context.write.snapshot()?.clone(), self.projection.clone(), ranges);
-        let mut scan = MeteredScan::new(scan, execution.meter.clone(), 0, true);
+        let mut scan =
+            MeteredScan::new(scan, execution.meter.clone(), execution.meter.number_scans(1), true);
         let mut read = |windows: usize| {
             for _ in 0..windows {
                 execution.meter.check_running()?;

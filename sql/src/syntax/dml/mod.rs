@@ -1,8 +1,12 @@
 //! `INSERT`, `UPDATE`, `DELETE` and `BATCH`.
 
-use sqlparser::ast::{BinaryOperator, Expr, Ident, TableWithJoins};
+mod with;
+
+use sqlparser::ast::{self, BinaryOperator, Expr, Ident, TableWithJoins};
+use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::Token;
 
+use self::with::spread;
 use super::{
     Action, Batch, Body, Change, Condition, Insert, InsertSource, Modify, Name, OnConflict, Parser,
     Part, TableRef, Target, Test, Using, Write, is_word,
@@ -17,6 +21,7 @@ const NOT_ALIASES: [&str; 9] =
 impl Parser<'_> {
     /// Nothing if another kind of statement comes next.
     pub(super) fn write(&mut self) -> Result<Option<Write>> {
+        let with = self.with_before_write()?;
         let mut write = match () {
             () if self.eat("insert") => self.insert()?,
             () if self.eat("update") => self.update()?,
@@ -26,7 +31,24 @@ impl Parser<'_> {
         if self.eat("returning") {
             write.returning = self.separated(|parser| Ok(parser.inner.parse_select_item()?))?;
         }
+        with.into_iter().try_for_each(|with| spread(with, &mut write))?;
         Ok(Some(write))
+    }
+
+    fn with_before_write(&mut self) -> Result<Option<ast::With>> {
+        if !is_word(self.peek(), "with") {
+            return Ok(None);
+        }
+        Ok(self.inner.maybe_parse(|parser| {
+            let with_token = parser.next_token().into();
+            let recursive = parser.parse_keyword(Keyword::RECURSIVE);
+            let cte_tables = parser.parse_comma_separated(|parser| parser.parse_cte())?;
+            let next = parser.peek_token_ref();
+            match ["insert", "update", "delete"].iter().any(|word| is_word(&next.token, word)) {
+                true => Ok(ast::With { with_token, recursive, cte_tables }),
+                false => parser.expected_ref("a write", next),
+            }
+        })?)
     }
 
     /// After `BEGIN`. Nothing if that begins a transaction.
@@ -73,7 +95,7 @@ impl Parser<'_> {
                 leaves_omitted: !self.eat_all(&["default", "null"])
                     && self.eat_all(&["default", "unset"]),
             },
-            () if starts_query
+            () if *self.peek() == Token::LParen
                 || is_word(self.peek(), "select")
                 || is_word(self.peek(), "with") =>
             {
@@ -151,6 +173,11 @@ impl Parser<'_> {
     }
 
     fn aliased_table(&mut self) -> Result<(TableRef, Option<Name>)> {
+        // No table inherits from another, so ONLY changes nothing.
+        let next = &self.inner.peek_nth_token_ref(1).token;
+        if matches!(next, Token::Word(_)) && !NOT_ALIASES.iter().any(|word| is_word(next, word)) {
+            self.eat("only");
+        }
         let table = self.table()?;
         let has_alias = self.eat("as")
             || matches!(self.peek(), Token::Word(_))
@@ -172,6 +199,11 @@ impl Parser<'_> {
             let targets = self.list(Self::target)?;
             self.expect_token(&Token::Eq)?;
             self.eat("row");
+            if is_word(&self.inner.peek_nth_token_ref(1).token, "select") {
+                let instead = "Use UPDATE ... FROM, or a subquery for each column.";
+                return Err(Error::unsupported("a subquery for several columns", instead)
+                    .at(self.location()));
+            }
             let (at, values) = (self.location(), self.list(Self::expression)?);
             if values.len() != targets.len() {
                 return Err(
