@@ -31,7 +31,7 @@ def plain_environment(monkeypatch, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def binary():
+def executable():
     return Path(os.environ["BARROW"])
 
 
@@ -56,9 +56,9 @@ def postgres(running_postgres):
 
 
 @pytest.fixture
-def serve(binary, tmp_path):
+def serve(executable, tmp_path):
     """Starts Barrow with the given options, for a `with` block."""
-    return lambda *options: servers.barrow(binary, tmp_path, *options)
+    return lambda *options: servers.barrow(executable, tmp_path, *options)
 
 
 @pytest.fixture

@@ -80,9 +80,9 @@ def test_a_wrong_password_and_an_unknown_role_look_alike(locked):
     assert refusal(locked, "bob", PASSWORDS["writer"]) == wrong.replace("ada", "bob")
 
 
-def test_roles_outlive_a_restart_and_run_needs_none(serve, run, binary):
+def test_roles_outlive_a_restart_and_run_needs_none(serve, run, executable):
     for statement in (ROLES, ITEMS):
-        run(binary, "run", "--data", "barrow-data", "-c", statement)
+        run(executable, "run", "--data", "barrow-data", "-c", statement)
     with serve() as server:
         assert "no password supplied" in refusal(server, "ada", None)
         assert execute(server, "SELECT * FROM items", "reader") == []
@@ -184,8 +184,8 @@ def test_data_is_private_and_holds_no_password(locked):
     assert [path for path in paths if path.is_file() and b"s3cret" in path.read_bytes()] == []
 
 
-def test_one_process_writes_to_a_directory(barrow, run, binary):
-    assert "barrow-data" in run(binary, "run", "--data", "barrow-data", "-c", ITEMS, fails=True)
+def test_one_process_writes_to_a_directory(barrow, run, executable):
+    assert "barrow-data" in run(executable, "run", "--data", "barrow-data", "-c", ITEMS, fails=True)
 
 
 def test_tls(serve, tls_options):
@@ -206,13 +206,13 @@ def test_without_a_certificate_tls_is_declined(barrow):
         connect(barrow, sslmode="require")
 
 
-def test_another_address_needs_passwords_and_tls(run, binary, tls_options):
+def test_another_address_needs_passwords_and_tls(run, executable, tls_options):
     def refusal(*options):
-        return run(binary, "serve", "--listen", "0.0.0.0:0", *options, fails=True, timeout=20)
+        return run(executable, "serve", "--listen", "0.0.0.0:0", *options, fails=True, timeout=20)
 
     advice = refusal(*tls_options)
     assert "barrow run" in advice and "CREATE ROLE" in advice
-    run(binary, "run", "--data", "barrow-data", "-c", ROLES)
+    run(executable, "run", "--data", "barrow-data", "-c", ROLES)
     assert "--tls-cert" in refusal()
 
 

@@ -25,8 +25,8 @@ EXAMPLES = [
 
 
 @pytest.fixture
-def run_example(language, code, run, binary, tools, tmp_path):
-    run(binary, "run", "--data", "barrow-data", "-c", JOBS)
+def run_example(language, code, run, executable, tools, tmp_path):
+    run(executable, "run", "--data", "barrow-data", "-c", JOBS)
     (tmp_path / "node_modules").symlink_to(tools / "node/node_modules")
     suffix, *command = {
         "sh": ["sh", "bash"],
@@ -55,8 +55,8 @@ def test_with_no_settings(serve, run_example, monkeypatch):
 
 
 @pytest.mark.parametrize(("language", "code"), EXAMPLES)
-def test_with_a_password_and_tls(serve, run_example, run, binary, tls_options, tmp_path):
-    run(binary, "run", "--data", "barrow-data", "-c", "CREATE ROLE ada PASSWORD 'SECRET' ADMIN")
+def test_with_a_password_and_tls(serve, run_example, run, executable, tls_options, tmp_path):
+    run(executable, "run", "--data", "barrow-data", "-c", "CREATE ROLE ada PASSWORD 'SECRET' ADMIN")
     with serve(*tls_options) as server:
         address = SECURE_ADDRESS.replace("HOST:5442", f"localhost:{server.port}")
         run_example(address.replace("ca.pem", str(tmp_path / "ca.pem")))

@@ -141,7 +141,7 @@ EXTENDED = {
     ],
     "empty": each_synced(*(extended(text) + describe_statement() for text in EMPTY)),
     "sync and flush alone": [SYNC, FLUSH, SYNC],
-    "errors in parse": each_synced(*map(extended, ["SELEC", "TABLE missing", f"{ALL}; {ALL}"])),
+    "errors in parse": each_synced(*map(extended, ["SELEC", "SELECT * FROM missing", f"{ALL}; {ALL}"])),
     "errors in bind": [
         parse(ONE, "s"),
         *each_synced(bind(statement="s"), bind(b"1", b"2", statement="s")),
@@ -274,10 +274,10 @@ CONVERSATIONS = {
 
 
 def converse(server, parts):
-    """The replies that follow the greeting."""
+    """The replies after the greeting, less notices such as COPY's count of tombstones."""
     sent = b"".join(query(part) if isinstance(part, str) else part for part in parts)
     found = replies(server, startup() + sent + TERMINATE)
-    return found[found.index("Z b'I'") + 1 :]
+    return [reply for reply in found[found.index("Z b'I'") + 1 :] if reply != "N NOTICE 00000"]
 
 
 @pytest.mark.parametrize("name", CONVERSATIONS)

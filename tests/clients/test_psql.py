@@ -99,7 +99,7 @@ def test_copies_to_a_file_and_back(psql, sql, options, written):
 
 def test_copy_of_a_bad_file_names_the_place_and_loads_nothing(psql, keys):
     Path("items.csv").write_text("1,a\nx,b\n")
-    assert has(psql(r"\copy items FROM 'items.csv' csv", fails=True), r".*line 2, column \"?k")
+    assert has(psql(r"\copy items FROM 'items.csv' csv", fails=True), r".*line 2. column \"?k")
     assert keys() == []
 
 

@@ -87,7 +87,9 @@ def test_read_only_transaction(connection):
 
 
 @pytest.mark.barrow_only
-def test_stronger_isolation_is_refused(connection):
+def test_stronger_isolation_is_refused(connection, sql):
+    with pytest.raises(errors.FeatureNotSupported):
+        sql("SELECT * FROM items FOR UPDATE")
     connection.isolation_level = psycopg.IsolationLevel.SERIALIZABLE
     with pytest.raises(errors.FeatureNotSupported):
         connection.execute("SELECT 1")
