@@ -51,7 +51,7 @@ SCALARS = [
     Column("small", "smallint", "int2", "-7", whole_numbers(16)),
     Column("whole", "int", "int4", "-7", whole_numbers(32)),
     Column("big", "bigint", "int8", "-7", whole_numbers(64)),
-    Column("huge", "varint", "numeric", "-7", [Decimal(-7), Decimal(10**25)]),
+    Column("huge", "varint", "numeric(29, 0)", "-7", [Decimal(-7), Decimal(10**25)]),
     Column("single", "real", "float4", "1.5", [1.5, -math.inf]),
     Column("wide", "double", "float8", "0.1", [0.1, 5e-324, 1.7976931348623157e308, math.inf]),
     Column("exact", "decimal", "numeric", "-12345.678", [Decimal(text) for text in DECIMALS]),

@@ -12,11 +12,6 @@ INSERT = "INSERT INTO items VALUES ($1, $2)"
 
 
 @pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
-@pytest.fixture
 async def connection(sql):
     connection = await asyncpg.connect()
     yield connection
@@ -47,6 +42,25 @@ async def test_arrays_on_a_new_connection(connection, subtests):
         with subtests.test(column.wire_type):
             query = f"SELECT $1::{column.wire_type}[]"
             assert await connection.fetchval(query, column.values) == column.values
+
+
+@pytest.mark.parametrize(
+    ("query", "types"),
+    [
+        ("SELECT $1::int, CAST($2 AS uuid), now() - $3::interval", "int4 uuid interval"),
+        ("SELECT * FROM unnest($1::int[], $2::text[]) AS u (k, v)", "int4[] text[]"),
+        ("SELECT k FROM items WHERE k BETWEEN $1 AND $2 OR v IN ($3) OR $4", "int4 int4 text bool"),
+        (
+            "SELECT coalesce($1, k), CASE WHEN v = $2 THEN $3 ELSE k END FROM items",
+            "int4 text int4",
+        ),
+        ("SELECT k FROM items WHERE (k, v) > ($1, $2) LIMIT $3", "int4 text int8"),
+        (f"{INSERT} ON CONFLICT (k) DO UPDATE SET v = items.v || $3", "int4 text text"),
+    ],
+)
+async def test_parameters_take_the_type_of_their_place(connection, query, types):
+    statement = await connection.prepare(query)
+    assert [parameter.name for parameter in statement.get_parameters()] == types.split()
 
 
 async def test_pool_resets_what_it_takes_back(sql, keys):

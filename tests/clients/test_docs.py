@@ -41,7 +41,8 @@ def run_example(language, code, run, executable, tools, tmp_path):
         source = tmp_path / f"example.{suffix}"
         source.write_text(code.replace(ADDRESS, address))
         output = run(*command, source)
-        assert "1002" in output and "send" in output and JOBS_WARNING in output
+        assert "1002" in output and "send" in output
+        assert ("('row', 1001)" if "last_statement" in code else JOBS_WARNING) in output
 
     return run_example
 

@@ -141,7 +141,9 @@ EXTENDED = {
     ],
     "empty": each_synced(*(extended(text) + describe_statement() for text in EMPTY)),
     "sync and flush alone": [SYNC, FLUSH, SYNC],
-    "errors in parse": each_synced(*map(extended, ["SELEC", "SELECT * FROM missing", f"{ALL}; {ALL}"])),
+    "errors in parse": each_synced(
+        *map(extended, ["SELEC", "SELECT * FROM missing", f"{ALL}; {ALL}"])
+    ),
     "errors in bind": [
         parse(ONE, "s"),
         *each_synced(bind(statement="s"), bind(b"1", b"2", statement="s")),

@@ -1,5 +1,10 @@
+import mmap
+import os
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 from datetime import UTC, datetime
+from pathlib import Path
 
 import psycopg
 import psycopg_pool
@@ -7,6 +12,7 @@ import pytest
 from psycopg import errors
 from psycopg.pq import TransactionStatus
 from samples import ENDLESS, JOBS, JOBS_WARNING, NUMBERS, insert_items
+from servers import wait_until
 
 INSERT = "INSERT INTO items VALUES (%s, %s)"
 
@@ -128,6 +134,31 @@ def test_server_cursor_reads_one_snapshot(connection, sql, binary):
         sql("DELETE FROM items WHERE k > 10", "INSERT INTO items VALUES (30000, 'late')")
         cursor.scroll(2)
         assert [k for (k,) in cursor.fetchall()] == list(range(6, 20_001))
+
+
+@pytest.mark.barrow_only
+@pytest.mark.parametrize(
+    "statement",
+    ["{}", "COPY ({}) TO STDOUT", "BEGIN; DECLARE pages CURSOR FOR {}; FETCH 1 FROM pages"],
+)
+def test_server_waits_for_a_client_that_stops_reading(server, sql, statement):
+    def ticks_and_resident_bytes():
+        fields = Path(f"/proc/{server.pid}/stat").read_text().split()
+        return int(fields[13]) + int(fields[14]), int(fields[23]) * mmap.PAGESIZE
+
+    def is_idle():
+        before, _ = ticks_and_resident_bytes()
+        time.sleep(0.5)
+        ticks, resident_bytes = ticks_and_resident_bytes()
+        assert resident_bytes < 500 << 20
+        return ticks == before
+
+    sql(NUMBERS)
+    terabyte = "SELECT repeat('x', a.n + b.n), c.n FROM numbers a, numbers b, numbers c"
+    with closing(psycopg.connect(autocommit=True)) as connection:
+        connection.pgconn.send_query(statement.format(terabyte).encode())
+        wait_until(is_idle)
+        assert b"xx" in os.read(connection.fileno(), 1 << 20)
 
 
 def test_held_cursor_outlives_its_transaction(connection, sql):

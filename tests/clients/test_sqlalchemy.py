@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from samples import FIRST_ROW, JOBS, JOBS_WARNING, MOMENT, ORDERS, insert_items
 from sqlalchemy import orm
 from sqlalchemy.dialects import postgresql
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Mapped, mapped_column
 
 
@@ -146,6 +147,22 @@ def test_upsert(engine, sql):
     )
     with engine.begin() as connection:
         assert sorted(connection.execute(upsert.returning(items))) == [(1, "v1a"), (2, "b")]
+
+
+@pytest.mark.anyio
+async def test_async_engine(sql):
+    engine = create_async_engine("postgresql+asyncpg://")
+    metadata = sa.MetaData()
+    async with engine.begin() as connection:
+        await connection.run_sync(Base.metadata.create_all)
+        await connection.run_sync(metadata.reflect)
+    assert metadata.tables["posts"].primary_key.columns.keys() == ["author_id", "number"]
+    async with AsyncSession(engine) as session:
+        session.add(Author(name="Ada", posts=[Post(number=1, tags=["a"], sent_at=MOMENT)]))
+        await session.commit()
+        found = sa.select(Post.number + 1).where(Post.sent_at == MOMENT, Post.tags.overlap(["a"]))
+        assert list(await session.scalars(found.limit(1))) == [2]
+    await engine.dispose()
 
 
 @pytest.mark.parametrize("method", [None, "multi"])

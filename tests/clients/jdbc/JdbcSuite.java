@@ -167,6 +167,12 @@ public class JdbcSuite {
         check(List.of(1002), column(statement.executeQuery("SELECT id FROM jobs"), "id"));
         check("01000", statement.getWarnings().getSQLState());
         check(expected, statement.getWarnings().getMessage());
+
+        connection.setAutoCommit(false);
+        statement.setFetchSize(1);
+        ResultSet rows = statement.executeQuery("SELECT id FROM jobs");
+        check(List.of(1002), column(rows, "id"));
+        check(expected, rows.getWarnings().getMessage());
     }
 
     public static void main(String[] arguments) throws Exception {
