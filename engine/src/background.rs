@@ -10,6 +10,7 @@ use parking_lot::{Condvar, Mutex};
 use crate::engine::{Core, Engine};
 use crate::error::{At, Error, Result};
 use crate::table::Table;
+use crate::time::{SeqNo, ServerTime};
 
 /// The longest that a commit which nobody waits for stays unsynced.
 const SYNC_INTERVAL: Duration = Duration::from_millis(200);
@@ -18,7 +19,7 @@ const WRITER_WAIT: Duration = Duration::from_millis(100);
 /// Writers to a table wait while it has more segments, since every read pays for each.
 const SEGMENTS_MAX: usize = 48;
 const LOG_FILE_BYTES: usize = 32 << 20;
-const MEMTABLE_SECONDS_MAX: u32 = 3600;
+const LOG_SECONDS_MAX: u32 = 3600;
 
 pub(crate) struct Maintenance {
     memtable_bytes: AtomicUsize,
@@ -117,36 +118,86 @@ impl Core {
 
     fn flush_what_is_due(&self) -> Result<()> {
         self.log.roll(LOG_FILE_BYTES.min(self.budget.memtable_bytes))?;
-        let now = self.options.clock.now();
+        let overdue = self.seal_overdue_logs()?;
         let table_count = self.catalog.load().tables.len();
         self.for_each_table(|table| {
             // This thread serves all tables, so it does not wait for a long statement on one.
-            let Some(mut nonempty_since) = table.flushing.try_lock() else { return Ok(()) };
+            let Some(_one_at_a_time) = table.flushing.try_lock() else { return Ok(()) };
             let contents = table.contents.read().clone();
             let Some(first_unflushed) = contents.first_unflushed() else { return Ok(()) };
             let total_bytes = self.maintenance.memtable_bytes.load(Ordering::Relaxed);
             let memory_is_short = total_bytes > self.budget.all_memtables_bytes / 2
                 && contents.active.bytes() >= total_bytes / table_count.max(1);
-            // A quiet table must not keep old logs, nor its tombstones from being purged.
+            // A quiet table must not keep old logs.
             let pins_log = self.log.backlog().is_some_and(|(oldest_ends_at, bytes)| {
                 first_unflushed <= oldest_ends_at && bytes > 2 * self.budget.memtable_bytes
             });
-            let seconds_max = MEMTABLE_SECONDS_MAX.min(table.options().purge_deadline_seconds / 4);
-            let is_old = nonempty_since.get_or_insert(now).plus_seconds(seconds_max.max(1)) <= now;
             let is_full =
                 contents.frozen.is_some() || contents.active.bytes() >= self.budget.memtable_bytes;
-            if is_full || memory_is_short || pins_log || is_old {
-                self.flush_with(table, &mut nonempty_since, || {
-                    table.writer.try_lock_for(WRITER_WAIT)
-                })
+            if is_full || memory_is_short || pins_log || first_unflushed <= overdue {
+                self.flush_with(table, || table.writer.try_lock_for(WRITER_WAIT))
             } else {
                 Ok(())
             }
-        })
+        })?;
+        self.trim_logs(overdue)
+    }
+
+    /// Returns the last commit that must now leave the log. A value there may be deleted at any
+    /// moment, so the table that allows the least time for a purge sets the pace for all.
+    fn seal_overdue_logs(&self) -> Result<SeqNo> {
+        let (now, catalog) = (self.options.clock.now(), self.catalog.load_full());
+        let Some(first) = self.log.first_commit(now) else { return Ok(SeqNo::default()) };
+        let logged = catalog.tables.values().filter(|table| {
+            let contents = table.contents.read();
+            contents.first_unflushed().is_some() || contents.files.flushed >= first.seq
+        });
+        let limits = logged.map(|table| table.retention()).map(|options| {
+            options.gc_grace_seconds.saturating_add(options.purge_deadline_seconds) / 4
+        });
+        let seconds = limits.fold(LOG_SECONDS_MAX, u32::min).max(1);
+        if now < first.at.plus_seconds(seconds) {
+            return Ok(SeqNo::default());
+        }
+        // Taking the younger ones along spares a second flush soon after.
+        self.log.seal_through(now.minus_seconds(seconds / 2))
+    }
+
+    /// Removes the logs through commit `last`, unless some memtable still needs them. A flush does
+    /// that too, but none follows the commits of a table that was dropped.
+    fn trim_logs(&self, last: SeqNo) -> Result<()> {
+        let Some((oldest_ends_at, _)) = self.log.backlog().filter(|(end, _)| *end <= last) else {
+            return Ok(());
+        };
+        let is_needed = self.catalog.load().tables.values().any(|table| {
+            table.contents.read().first_unflushed().is_some_and(|first| first <= oldest_ends_at)
+        });
+        if is_needed { Ok(()) } else { self.change_files(Vec::new()) }
+    }
+
+    /// Removes every commit so far from the logs.
+    pub fn release_logs(&self) -> Result<()> {
+        let last = self.log.seal_through(ServerTime::NEVER)?;
+        let is_held =
+            || self.log.backlog().is_some_and(|(oldest_ends_at, _)| oldest_ends_at <= last);
+        // Once is enough, unless a table is altered meanwhile.
+        while is_held() {
+            self.for_each_table(|table| {
+                let first = table.contents.read().first_unflushed();
+                if first.is_some_and(|first| first <= last) { self.flush(table) } else { Ok(()) }
+            })?;
+            self.change_files(Vec::new())?;
+        }
+        // A switch that is under way may not have removed its files yet.
+        drop(self.manifest_lock.lock());
+        Ok(())
     }
 
     fn compact_what_is_due(&self) -> Result<()> {
-        self.for_each_table(|table| self.compact_if_due(table))
+        self.for_each_table(|table| self.compact_if_due(table))?;
+        // Not being able to remove a file is no reason to refuse writes, and was logged at first.
+        let _ = self.directory.remove_leftovers();
+        Ok(())
     }
 
     fn is_behind(&self, table: &Table) -> bool {

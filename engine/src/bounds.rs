@@ -4,7 +4,7 @@ use crate::key_part::sortable_word;
 use crate::scalar::{Datum, ScalarType};
 
 /// What is known of a fixed-width column in some rows. Words are as [`Bounds::word_of`] gives them.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bounds {
     pub min: i64,
     pub max: i64,

@@ -6,19 +6,20 @@ use std::sync::atomic::Ordering;
 
 use serde::{Deserialize, Serialize};
 
+use crate::backup::Backups;
 use crate::cache::Cache;
 use crate::changes::NewSegment;
 use crate::chunk_file::UnlistedFile;
 use crate::directory::{Directory, FileId, FileKind};
 use crate::engine::{Core, Engine};
 use crate::error::{Error, Result};
-use crate::history::HistoryEntry;
+use crate::history::{History, NewHistory};
 use crate::manifest::{Manifest, TableEntry};
 use crate::memtable::Memtable;
 use crate::schema::{TableId, TableName, TableOptions};
 use crate::segment::{Segment, SegmentEntry};
 use crate::table::{Contents, Files, Table};
-use crate::time::SeqNo;
+use crate::time::{SeqNo, ServerTime};
 use crate::types::UserType;
 
 pub const DEFAULT_KEYSPACE: &str = "public";
@@ -34,6 +35,7 @@ pub struct Catalog {
     /// By their base.
     views: BTreeMap<TableId, Vec<Arc<Table>>>,
     pub(crate) next_table_id: u64,
+    pub backups: Backups,
 }
 
 /// What a role may do, and how it proves who it is.
@@ -77,14 +79,17 @@ impl Catalog {
                 .view
                 .as_ref()
                 .and_then(|view| self.tables.values().find(|table| table.id == view.base));
-            let table = Table::new(entry, segments, base.cloned(), cache, block_rows);
+            let history = History::open(directory, &entry.history)?;
+            let table =
+                Table::new(entry, segments, base.cloned(), cache, block_rows).with_history(history);
             self.tables.insert(table.name.clone(), Arc::new(table));
         }
 
         Ok(())
     }
 
-    /// Those that are new here, and so locked by nobody, learn whether they have views.
+    /// Those that are new here, and so locked by nobody, learn whether they have views, and take
+    /// over from the table that they replace.
     pub(crate) fn index_views(&mut self, earlier: &Self) {
         self.views.clear();
         for table in self.tables.values() {
@@ -94,6 +99,12 @@ impl Catalog {
         }
         for table in self.tables.values().filter(|table| !earlier.lists(table)) {
             table.writer.lock().has_views = self.views.contains_key(&table.id);
+            let renamed = || earlier.tables.values().find(|other| other.id == table.id);
+            if let Some(replaced) = earlier.tables.get(&table.name).or_else(renamed) {
+                let mut holders = replaced.holders.lock().clone();
+                holders.note_replaced(&replaced.files(), false);
+                *table.holders.lock() = holders;
+            }
         }
     }
 }
@@ -102,13 +113,16 @@ impl Catalog {
 #[derive(Default)]
 pub(crate) struct FileChange {
     pub segments: Vec<NewSegment>,
-    pub history: Option<(HistoryEntry, UnlistedFile)>,
+    pub history: Option<NewHistory>,
+    pub forgotten_through: ServerTime,
     /// Segments and history files.
     pub removed: Vec<FileId>,
     /// Present if the new files replace the frozen memtable, whose last commit this is.
     pub flushed: Option<SeqNo>,
     pub visible_from: SeqNo,
     pub changes_reads: bool,
+    /// That too changes reads.
+    pub purges: bool,
 }
 
 impl Core {
@@ -135,7 +149,13 @@ impl Core {
             types: catalog.types.values().cloned().collect(),
             roles: catalog.roles.clone(),
             tables,
+            backups: catalog.backups.clone(),
         }
+    }
+
+    /// The caller holds `manifest_lock`.
+    pub(crate) fn current_manifest(&self) -> Manifest {
+        self.manifest(&self.catalog.load(), current_entry)
     }
 
     /// Makes `manifest` the current one. `new_files` are removed if that surely did not happen.
@@ -151,7 +171,7 @@ impl Core {
     pub(crate) fn discard_files(&self, files: &Files, is_removed: impl Fn(FileId) -> bool) {
         let segments = files.segments.iter().map(|segment| (FileKind::Segment, segment.entry.id));
         for (kind, id) in
-            segments.chain(files.history.iter().map(|history| (FileKind::History, history.id)))
+            segments.chain(files.history.entries().map(|history| (FileKind::History, history.id)))
         {
             if is_removed(id) {
                 self.directory.discard(kind, id);
@@ -191,7 +211,8 @@ impl Core {
         }
         drop((contents, hints));
         // Only now: until the switch, a crash would have needed them. Open readers keep reading.
-        for Switch { old, removed, .. } in &switches {
+        for Switch { table, old, removed, purges, .. } in &switches {
+            table.holders.lock().note_replaced(old, *purges);
             self.discard_files(old, |id| removed.contains(&id));
         }
         self.note_files_changed(frozen.iter().map(|memtable| memtable.bytes()).sum());
@@ -230,15 +251,15 @@ struct Switch<'a> {
     new: Arc<Files>,
     removed: Vec<FileId>,
     is_flush: bool,
+    purges: bool,
 }
 
 impl<'a> Switch<'a> {
     fn new(table: &'a Table, change: FileChange, new_files: &mut Vec<UnlistedFile>) -> Self {
-        let FileChange { segments, history, removed, flushed, visible_from, changes_reads } =
-            change;
+        let FileChange { segments, history, removed, flushed, visible_from, purges, .. } = change;
         let (added, files): (Vec<_>, Vec<_>) =
             segments.into_iter().map(|new| (new.segment, new.file)).unzip();
-        let (history, history_file) = history.unzip();
+        let (history, history_file) = history.map(|new| (new.history, new.file)).unzip();
         new_files.extend(files.into_iter().chain(history_file));
 
         let old = table.files();
@@ -246,16 +267,21 @@ impl<'a> Switch<'a> {
         let position = segments.iter().position(|segment| removed.contains(&segment.entry.id));
         segments.retain(|segment| !removed.contains(&segment.entry.id));
         segments.splice(position.unwrap_or(0)..position.unwrap_or(0), added);
-        let kept_history = old.history.iter().copied().filter(|entry| !removed.contains(&entry.id));
+        let kept_history =
+            old.history.files.iter().filter(|file| !removed.contains(&file.entry.id));
         let new = Arc::new(Files {
             id: old.id + 1,
-            epoch: old.epoch + u64::from(changes_reads),
+            epoch: old.epoch + u64::from(change.changes_reads || purges),
             segments: segments.into(),
-            history: kept_history.chain(history).collect(),
+            history: History {
+                files: kept_history.cloned().chain(history).collect(),
+                forgotten_through: old.history.forgotten_through.max(change.forgotten_through),
+            },
             flushed: flushed.unwrap_or(old.flushed),
             visible_from: old.visible_from.max(visible_from),
+            readers: Default::default(),
         });
-        Self { table, old, new, removed, is_flush: flushed.is_some() }
+        Self { table, old, new, removed, is_flush: flushed.is_some(), purges }
     }
 
     /// Returns the memtable that the new files replace.
@@ -292,7 +318,7 @@ impl Engine {
         }
         let mut options = table.options.load_full();
         let changed = change(Arc::make_mut(&mut options))?;
-        let mut manifest = self.core.manifest(&self.core.catalog.load(), current_entry);
+        let mut manifest = self.core.current_manifest();
         let entry = manifest.tables.iter_mut().find(|entry| entry.id == table.id);
         entry.ok_or_else(|| table.not_found())?.options = options.clone();
         self.core.switch_manifest(&manifest, Vec::new())?;

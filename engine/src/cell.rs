@@ -129,6 +129,11 @@ impl<'a> Cell<'a> {
         Self { column, path, timestamp, life: Life::Deleted { cause, at }, value: Datum::Empty }
     }
 
+    /// What a span is to one row under it.
+    pub(crate) fn over_row(deletion: Deletion) -> Self {
+        Self::tombstone(ColumnId::ROW, &[], deletion)
+    }
+
     #[inline]
     pub fn deletion(&self) -> Option<Deletion> {
         match self.life {

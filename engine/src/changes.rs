@@ -10,7 +10,7 @@ use crate::key::{KEY_BYTES_MAX, KeyRange};
 use crate::log::PREFIX_BYTES;
 use crate::memtable::Memtable;
 use crate::mutation::{self, Mutation};
-use crate::reconcile::{reconcile, reconcile_with_history};
+use crate::reconcile::{reconcile, reconcile_finding_deleted};
 use crate::row::{self, Base};
 use crate::segment::{Segment, SegmentEntry, SegmentWriter};
 use crate::sorter::Sorter;
@@ -26,6 +26,7 @@ pub(crate) struct Changes<'a> {
     /// Mutations, after room for the log's prefix.
     pub record: Vec<u8>,
     /// Of the record.
+    pub min_timestamp: Timestamp,
     pub max_timestamp: Timestamp,
     pub mutations: usize,
     pub tombstones: Counts,
@@ -49,7 +50,16 @@ pub(crate) struct NewSegment {
 
 impl NewSegment {
     pub fn open(core: &Core, table: &Table, file: UnlistedFile, time_offset: Base) -> Result<Self> {
-        let entry = SegmentEntry { id: file.id, time_offset };
+        let entry = SegmentEntry { id: file.id, time_offset, supersedes_since: None };
+        Self::open_as(core, table, file, entry)
+    }
+
+    pub fn open_as(
+        core: &Core,
+        table: &Table,
+        file: UnlistedFile,
+        entry: SegmentEntry,
+    ) -> Result<Self> {
         let segment = Segment::open(&core.directory, entry, &table.schema, &core.cache)?;
         Ok(Self { file, segment })
     }
@@ -73,6 +83,7 @@ impl<'a> Changes<'a> {
             core,
             table,
             record,
+            min_timestamp: Timestamp::MAX,
             max_timestamp: Timestamp::MIN,
             mutations: 0,
             tombstones: Counts::default(),
@@ -97,25 +108,28 @@ impl<'a> Changes<'a> {
     #[inline]
     pub fn put(&mut self, key: &[u8], cells: &[Cell]) -> Result<()> {
         check_key(key)?;
-        let Some(max_timestamp) = cells.iter().map(|cell| cell.timestamp).max() else {
+        if cells.is_empty() {
             return Ok(());
-        };
+        }
         self.tombstones.add_written(&self.table.schema, cells);
         mutation::encode_row(self.table.id, key, cells, &mut self.record);
-        self.note_mutation(max_timestamp)
+        self.note_mutation(cells.iter().map(|cell| cell.timestamp))
     }
 
     pub fn put_span(&mut self, span: &Span) -> Result<()> {
         check_key(&span.range.start)?;
         self.tombstones.add(span.level.kind(), Some(span.deletion.cause), 1);
         mutation::encode_span(self.table.id, span, &mut self.record);
-        self.note_mutation(span.deletion.timestamp)
+        self.note_mutation([span.deletion.timestamp])
     }
 
     #[inline]
-    fn note_mutation(&mut self, timestamp: Timestamp) -> Result<()> {
+    fn note_mutation(&mut self, timestamps: impl IntoIterator<Item = Timestamp>) -> Result<()> {
         self.mutations += 1;
-        self.max_timestamp = self.max_timestamp.max(timestamp);
+        for timestamp in timestamps {
+            self.min_timestamp = self.min_timestamp.min(timestamp);
+            self.max_timestamp = self.max_timestamp.max(timestamp);
+        }
         if self.body().len() > self.core.budget.logged_commit_bytes {
             self.move_to_overflow()?;
         }
@@ -166,9 +180,7 @@ impl<'a> Changes<'a> {
         let join = |_: &[u8], row: &mut Vec<u8>, later: &[u8]| {
             let (earlier, mut cells) = (std::mem::take(row), Cells::new());
             row::decode(&earlier, &mut cells).and_then(|()| row::decode(later, &mut cells))?;
-            reconcile_with_history(&mut cells, None, schema, |cell, _| {
-                self.hid_own_value |= !cell.is_deleted();
-            });
+            self.hid_own_value |= reconcile_finding_deleted(&mut cells, None, schema);
             row::encode(&cells, row);
             Ok(())
         };
@@ -197,9 +209,7 @@ impl<'a> Changes<'a> {
         let sources = self.sources()?;
         let mut hides = self.hid_own_value;
         sources.for_each_version(KeyRange::all(), |_, cells, cover| {
-            reconcile_with_history(cells, cover, &sources.schema, |cell, _| {
-                hides |= !cell.is_deleted();
-            });
+            hides |= reconcile_finding_deleted(cells, cover, &sources.schema);
             Ok(())
         })?;
         Ok(hides)

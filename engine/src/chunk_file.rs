@@ -18,7 +18,7 @@ use crate::fs::{ReadFile, WriteFile};
 
 const WRITE_BUFFER_BYTES: usize = 256 << 10;
 /// Syncing as we go keeps a commit's sync from queueing behind a whole file.
-const SYNC_INTERVAL_BYTES: u64 = 16 << 20;
+pub(crate) const SYNC_INTERVAL_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Extent {
@@ -126,6 +126,7 @@ impl ChunkWriter {
 }
 
 pub(crate) struct ChunkReader {
+    kind: FileKind,
     path: PathBuf,
     file: Box<dyn ReadFile>,
     pub size_bytes: u64,
@@ -137,21 +138,33 @@ impl ChunkReader {
         kind: FileKind,
         id: FileId,
     ) -> Result<(Self, F)> {
+        let reader = Self::open_unread(directory, kind, id)?;
+        reader.footer().map(|footer| (reader, footer))
+    }
+
+    pub fn open_unread(directory: &Directory, kind: FileKind, id: FileId) -> Result<Self> {
         let path = directory.path(kind, id);
         let file = directory.fs.open(&path).at(&path)?;
-        let size_bytes = file.size().at(&path)?;
-        let truncated = || Error::corrupt(&path, "it is cut short");
+        Ok(Self { size_bytes: file.size().at(&path)?, kind, path, file })
+    }
+
+    pub fn footer<F: DeserializeOwned>(&self) -> Result<F> {
+        let Self { kind, path, file, size_bytes } = self;
+        let truncated = || Error::corrupt(path, "it is cut short");
         let body_bytes = size_bytes.checked_sub(HEADER_BYTES as u64 + 4).ok_or_else(truncated)?;
-        kind.check_header(&file.read_at(0, HEADER_BYTES).at(&path)?, &path)?;
-        let len = file.read_at(size_bytes - 4, 4).at(&path)?;
+        kind.check_header(&file.read_at(0, HEADER_BYTES).at(path)?, path)?;
+        let len = file.read_at(size_bytes - 4, 4).at(path)?;
         let len = u32::from_le_bytes([len[0], len[1], len[2], len[3]]);
         let offset =
             body_bytes.checked_sub(len.into()).ok_or_else(truncated)? + HEADER_BYTES as u64;
-        let reader = Self { path, file, size_bytes };
-        let footer = reader.decode(Extent { offset, len }, |bytes| {
+        self.decode(Extent { offset, len }, |bytes| {
             postcard::from_bytes(&bytes).map_err(|_| Malformed)
-        })?;
-        Ok((reader, footer))
+        })
+    }
+
+    /// To be copied as it is.
+    pub fn raw(&self) -> &dyn ReadFile {
+        &*self.file
     }
 
     pub fn path(&self) -> &Path {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::catalog::FileChange;
-use crate::cell::Cells;
 use crate::changes::Changes;
 use crate::engine::Core;
 use crate::error::Result;
@@ -14,7 +13,6 @@ use crate::key::KeyRange;
 use crate::log::PREFIX_BYTES;
 use crate::memtable::Memtable;
 use crate::mutation::{self, Mutation};
-use crate::row;
 use crate::scan::{self, Hint};
 use crate::schema::ColumnSet;
 use crate::span::Level;
@@ -57,18 +55,10 @@ struct Share<'a> {
 fn as_record(core: &Core, tables: &mut [TableWrite], last_timestamp: Timestamp) -> Result<SeqNo> {
     let mut shares = SmallVec::<[Share; 2]>::new();
     for held in tables.iter_mut().filter(|held| !held.changes.is_empty()) {
-        let Changes { table, max_timestamp, mutations, .. } = held.changes;
-        if let Some(late_writes) = &mut held.writer.late_writes {
-            for mutation in mutation::decode(held.changes.body()) {
-                let (Mutation::Row { key, row }, mut cells) = (mutation?.1, Cells::new()) else {
-                    continue;
-                };
-                row::decode(row, &mut cells)?;
-                let timestamps = cells.iter().map(|cell| cell.timestamp);
-                late_writes.note(key, timestamps.fold(max_timestamp, Ord::min));
-            }
-        }
+        let Changes { table, min_timestamp, max_timestamp, mutations, .. } = held.changes;
+        held.note_late_writes()?;
         let memtable = table.contents.read().active.clone();
+        memtable.note_min_timestamp(min_timestamp);
         let outranks = |before: crate::Snapshot| before.max_timestamp() < max_timestamp;
         shares.push(Share {
             table,
@@ -107,12 +97,8 @@ fn as_segments(core: &Core, tables: &mut [TableWrite]) -> Result<SeqNo> {
     core.log.sync_through(seq)?;
     let mut changes = Vec::new();
     for held in tables.iter_mut().filter(|held| !held.changes.is_empty()) {
+        held.note_late_writes()?;
         let segments = std::mem::take(&mut held.changes.segments);
-        if let Some(late_writes) = &mut held.writer.late_writes {
-            for new in &segments {
-                late_writes.note_unknown_keys(new.segment.summary.min_timestamp);
-            }
-        }
         let change = FileChange {
             segments,
             changes_reads: true,

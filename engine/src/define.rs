@@ -70,7 +70,7 @@ fn empty_entry(
         options,
         flushed: SeqNo::default(),
         segments: Vec::new(),
-        history: Vec::new(),
+        history: Default::default(),
     }
 }
 

@@ -1,15 +1,18 @@
 //! The files of a data directory: their names, and the header that each starts with.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{At, Error, Result};
 use crate::fs::Fs;
 
 const FORMAT_VERSION: u32 = 1;
+pub(crate) const LOCK_NAME: &str = "LOCK";
 pub(crate) const HEADER_BYTES: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -67,11 +70,33 @@ pub(crate) struct Directory {
     pub fs: Arc<dyn Fs>,
     pub root: PathBuf,
     pub next_file_id: AtomicU64,
+    /// Files that should be gone, but could not be removed.
+    leftovers: Mutex<Vec<PathBuf>>,
 }
 
 impl Directory {
+    pub fn new(fs: Arc<dyn Fs>, root: &Path) -> Arc<Self> {
+        Arc::new(Self {
+            fs,
+            root: root.to_owned(),
+            next_file_id: 0.into(),
+            leftovers: Mutex::default(),
+        })
+    }
+
     pub fn path(&self, kind: FileKind, id: FileId) -> PathBuf {
         self.root.join(kind.file_name(id))
+    }
+
+    /// Keeps other writers out until the result is dropped.
+    pub fn lock(&self) -> Result<Box<dyn Send + Sync>> {
+        let path = self.root.join(LOCK_NAME);
+        match self.fs.lock(&path) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                Err(Error::Locked(self.root.clone()))
+            }
+            lock => lock.at(&path),
+        }
     }
 
     pub fn new_file_id(&self) -> FileId {
@@ -91,11 +116,29 @@ impl Directory {
         self.fs.sync_dir(&self.root).at(&self.root)
     }
 
-    /// For files that the manifest does not list: if this fails, the next open removes them.
+    /// For files that the manifest does not list. If this fails, it is tried again later.
     pub fn discard(&self, kind: FileKind, id: FileId) {
         let path = self.path(kind, id);
-        if let Err(error) = self.fs.remove(&path).at(&path) {
+        if let Err(error) = self.remove(&path) {
             tracing::warn!("{error}");
+            self.leftovers.lock().push(path);
+        }
+    }
+
+    /// Returns the first failure, having tried them all.
+    pub fn remove_leftovers(&self) -> Result<()> {
+        let mut failure = None;
+        self.leftovers.lock().retain(|path| {
+            self.remove(path).map_err(|error| failure.get_or_insert(error)).is_err()
+        });
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// Succeeds too if there is no such file.
+    pub fn remove(&self, path: &Path) -> Result<()> {
+        match self.fs.remove(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed.at(path),
         }
     }
 }

@@ -69,6 +69,15 @@ impl Error {
     pub(crate) fn corrupt(path: &Path, problem: impl ToString) -> Self {
         Self::Corrupt { path: path.to_owned(), problem: problem.to_string() }
     }
+
+    /// Names the file, if this is about bytes that do not decode.
+    pub(crate) fn in_file(self, path: &Path) -> Self {
+        if matches!(self, Self::Malformed(_) | Self::Arrow(_)) {
+            Self::corrupt(path, self)
+        } else {
+            self
+        }
+    }
 }
 
 pub(crate) trait At<T> {

@@ -10,20 +10,21 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::backup::Backups;
 use crate::catalog::Account;
 use crate::directory::{Directory, FileId, FileKind, HEADER_BYTES};
 use crate::error::{At, Error, Result};
-use crate::history::HistoryEntry;
+use crate::history::HistoryListing;
 use crate::schema::{Schema, TableId, TableName, TableOptions};
 use crate::segment::SegmentEntry;
 use crate::time::{SeqNo, Timestamp};
 use crate::types::UserType;
 use crate::view::View;
 
-const NAME: &str = "MANIFEST";
-const DRAFT_NAME: &str = "MANIFEST.new";
+pub(crate) const NAME: &str = "MANIFEST";
+pub(crate) const DRAFT_NAME: &str = "MANIFEST.new";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Manifest {
     /// Every commit through this one is in segments.
     pub flushed: SeqNo,
@@ -34,6 +35,7 @@ pub(crate) struct Manifest {
     pub types: Vec<Arc<UserType>>,
     pub roles: BTreeMap<String, Account>,
     pub tables: Vec<TableEntry>,
+    pub backups: Backups,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -46,7 +48,7 @@ pub(crate) struct TableEntry {
     /// Replaying this table's commits up to here could bring back what was purged since.
     pub flushed: SeqNo,
     pub segments: Vec<SegmentEntry>,
-    pub history: Vec<HistoryEntry>,
+    pub history: HistoryListing,
 }
 
 impl Manifest {
@@ -74,7 +76,7 @@ impl Manifest {
         let segments =
             self.tables.iter().flat_map(|table| &table.segments).map(|segment| segment.id);
         segments
-            .chain(self.tables.iter().flat_map(|table| &table.history).map(|file| file.id))
+            .chain(self.tables.iter().flat_map(|table| &table.history.files).map(|file| file.id))
             .collect()
     }
 

@@ -31,6 +31,7 @@ pub(crate) struct Memtable {
     bytes: AtomicUsize,
     first_seq: AtomicU64,
     last_seq: AtomicU64,
+    min_timestamp: AtomicI64,
     max_timestamp: AtomicI64,
 }
 
@@ -232,6 +233,7 @@ impl Memtable {
             bytes: 0.into(),
             first_seq: SeqNo::MAX.0.into(),
             last_seq: 0.into(),
+            min_timestamp: Timestamp::MAX.0.into(),
             max_timestamp: Timestamp::MIN.0.into(),
         })
     }
@@ -256,6 +258,15 @@ impl Memtable {
 
     pub fn max_timestamp(&self) -> Timestamp {
         Timestamp(self.max_timestamp.load(Ordering::Relaxed))
+    }
+
+    /// Known only of a table's own memtables, which are told by [`Self::note_min_timestamp`].
+    pub fn min_timestamp(&self) -> Timestamp {
+        Timestamp(self.min_timestamp.load(Ordering::Relaxed))
+    }
+
+    pub fn note_min_timestamp(&self, timestamp: Timestamp) {
+        self.min_timestamp.store(self.min_timestamp().min(timestamp).0, Ordering::Relaxed);
     }
 
     /// Comes before the inserts of each commit. Like them, it has one caller at a time.
@@ -343,13 +354,16 @@ impl Memtable {
         let older = rows.versions.partition_point(|version| version.seq <= seq);
         rows.in_range(range).all(|newest| newest as usize <= older)
     }
-
-    pub fn spans_as_written(&self) -> Vec<Span> {
-        self.spans.lock().written.iter().map(|(_, span)| span.clone()).collect()
-    }
 }
 
 impl MemtableView {
+    /// Covered ones too.
+    pub fn spans_as_written(&self) -> Vec<Span> {
+        let spans = self.memtable.spans.lock();
+        let visible = spans.written.iter().take_while(|(seq, _)| *seq <= self.seq);
+        visible.map(|(_, span)| span.clone()).collect()
+    }
+
     pub fn has_spans(&self) -> bool {
         self.pieces.is_some()
     }
@@ -382,11 +396,12 @@ impl MemtableView {
         rows.copy(keys.iter().copied(), self.seq, every_write)
     }
 
-    pub fn read_key(&self, key: &[u8]) -> Option<MemRows> {
+    pub fn read_key(&self, key: &[u8], every_write: bool) -> Option<MemRows> {
         self.memtable.seqs()?;
         let rows = self.memtable.rows.read();
         let newest = *rows.index.get(&IndexKey::new(key))?;
-        Some(rows.copy([newest].into_iter(), self.seq, false)).filter(|copy| copy.keys.len() > 0)
+        Some(rows.copy([newest].into_iter(), self.seq, every_write))
+            .filter(|copy| copy.keys.len() > 0)
     }
 
     /// Narrows `range` to hold at most `limit` pieces of each level.

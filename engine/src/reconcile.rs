@@ -12,21 +12,20 @@
 
 use crate::cell::{Cause, Cell, Cells, Deletion};
 use crate::schema::{ColumnId, Schema};
-use crate::time::ServerTime;
 
 /// Reduces all versions of a row's cells to the winners that `cover` leaves, sorted by slot.
 #[inline]
 pub fn reconcile(cells: &mut Cells, cover: Option<Deletion>, schema: &Schema) {
-    reconcile_with_history(cells, cover, schema, |_, _| {});
+    reconcile_noting(cells, cover, schema, |_, _| {});
 }
 
-/// Also hands to `hide` what undoing a delete would need, with the time from which its grace
-/// runs: the best value of each slot that a delete or NULL hid, and the tombstones that lost.
-pub(crate) fn reconcile_with_history<'a>(
+/// Also hands to `lose` the versions of each slot that lose, with the tombstone, if any, that beat
+/// them all.
+pub(crate) fn reconcile_noting<'a>(
     cells: &mut Cells<'a>,
     cover: Option<Deletion>,
     schema: &Schema,
-    mut hide: impl FnMut(&Cell<'a>, ServerTime),
+    mut lose: impl FnMut(&[Cell<'a>], Option<Deletion>),
 ) {
     let is_one_version = cells.is_sorted_by(|left, right| left.cmp_slot(right).is_lt());
     if !is_one_version {
@@ -51,11 +50,11 @@ pub(crate) fn reconcile_with_history<'a>(
             _ => row_cover,
         };
         let covered_by = enclosing.filter(|deletion| winner.timestamp <= deletion.timestamp);
-        if versions.len() > 1 || covered_by.is_some() {
-            hide_losers(versions, covered_by, &mut hide);
-        }
         if covered_by.is_some() {
+            lose(versions, covered_by);
             continue;
+        } else if versions.len() > 1 {
+            lose(&versions[1..], winner.deletion());
         }
         match winner.deletion() {
             Some(deletion) if winner.column == ColumnId::ROW => row_cover = Some(deletion),
@@ -70,26 +69,16 @@ pub(crate) fn reconcile_with_history<'a>(
     cells.truncate(kept);
 }
 
-/// `versions` are of one slot, best first.
-fn hide_losers<'a>(
-    versions: &[Cell<'a>],
-    covered_by: Option<Deletion>,
-    hide: &mut impl FnMut(&Cell<'a>, ServerTime),
-) {
-    let mut hider = covered_by;
-    let mut overwritten = false;
-    for (rank, cell) in versions.iter().enumerate() {
-        let Some(deletion) = cell.deletion() else {
-            if let Some(hider) = hider.filter(|hider| hider.cause != Cause::Overwrite) {
-                hide(cell, hider.at);
-            }
-            // Whatever lies below a value was overwritten, which nothing undoes.
-            return;
-        };
-        if (rank > 0 || covered_by.is_some()) && !overwritten {
-            hide(cell, deletion.at);
-        }
-        overwritten |= deletion.cause == Cause::Overwrite;
-        hider = Some(deletion);
-    }
+/// Like [`reconcile`], and returns whether a `DELETE` or a NULL hid a value.
+pub(crate) fn reconcile_finding_deleted(
+    cells: &mut Cells,
+    cover: Option<Deletion>,
+    schema: &Schema,
+) -> bool {
+    let mut found = false;
+    reconcile_noting(cells, cover, schema, |losers, hider| {
+        found |= hider.is_some_and(|hider| hider.cause != Cause::Overwrite)
+            && losers.iter().any(|cell| !cell.is_deleted());
+    });
+    found
 }

@@ -9,10 +9,11 @@ use std::sync::atomic::Ordering;
 use crate::background::Maintenance;
 use crate::cache::Cache;
 use crate::catalog::{Catalog, DEFAULT_KEYSPACE};
-use crate::cell::Cells;
+use crate::cell::{Cell, Cells};
 use crate::directory::{Directory, FileKind};
 use crate::engine::Core;
 use crate::error::{At, Error, Result};
+use crate::fs::PinnedFs;
 use crate::log::{Log, Record};
 use crate::manifest::Manifest;
 use crate::mutation::{self, Mutation};
@@ -25,35 +26,26 @@ use crate::time::{SeqNo, Timestamp};
 
 const BLOCK_ROWS_MAX: usize = 1 << 15;
 
-/// A writer changes the manifest a few times a second at most.
-const READ_ATTEMPTS: usize = 50;
+/// A record that was being appended can look like damage, but not time after time.
+const LOG_READ_ATTEMPTS: usize = 3;
 
 pub(crate) fn open(path: &Path, options: Options) -> Result<Core> {
     if !(1..=BLOCK_ROWS_MAX).contains(&options.block_rows) {
         return Err(Error::Invalid(format!("block_rows must be from 1 to {BLOCK_ROWS_MAX}")));
     }
-    let directory = Arc::new(Directory {
-        fs: options.fs.clone(),
-        root: path.to_owned(),
-        next_file_id: 0.into(),
-    });
     if options.read_only {
-        open_to_read(&directory, &options)
+        reading(path, &options, |directory, manifest, share| {
+            load(directory, manifest, &options, share)
+        })
     } else {
-        open_to_write(&directory, &options)
+        open_to_write(&Directory::new(options.fs.clone(), path), &options)
     }
 }
 
 fn open_to_write(directory: &Arc<Directory>, options: &Options) -> Result<Core> {
     let path = &directory.root;
     options.fs.create_dir(path).at(path)?;
-    let lock_path = path.join("LOCK");
-    let lock = match options.fs.lock(&lock_path) {
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-            return Err(Error::Locked(path.to_owned()));
-        }
-        lock => lock.at(&lock_path)?,
-    };
+    let lock = directory.lock()?;
     let manifest = match Manifest::read(directory)? {
         Some(manifest) => manifest,
         None => create(directory)?,
@@ -76,38 +68,47 @@ fn open_to_write(directory: &Arc<Directory>, options: &Options) -> Result<Core> 
     Ok(core)
 }
 
-/// A writer may switch the manifest and remove files meanwhile. What was read is one moment's
-/// state only if it did not.
-fn open_to_read(directory: &Arc<Directory>, options: &Options) -> Result<Core> {
-    let missing =
-        || Error::Invalid(format!("there is no database in {}", directory.root.display()));
-    let read = || Manifest::read(directory)?.ok_or_else(missing);
-    let mut failed_before = false;
-    for _ in 0..READ_ATTEMPTS {
-        let manifest = read()?;
-        let files = manifest.files();
-        let loaded = load(directory, manifest, options, Box::new(()));
-        // A record that was being appended can look like damage once, but not again.
-        if read()?.files() == files
-            && (loaded.is_ok() || std::mem::replace(&mut failed_before, true))
-        {
-            return loaded;
+/// Calls `read` with the directory as it is at one moment, whatever a writer does meanwhile, and
+/// with a mark that tells that writer of this reader.
+pub(crate) fn reading<T>(
+    path: &Path,
+    options: &Options,
+    read: impl Fn(&Arc<Directory>, Manifest, Box<dyn Send + Sync>) -> Result<T>,
+) -> Result<T> {
+    let missing = || Error::Invalid(format!("there is no database in {}", path.display()));
+    let mut attempts = 1..LOG_READ_ATTEMPTS;
+    loop {
+        let share = match options.fs.share(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(missing()),
+            share => share.at(path)?,
+        };
+        let directory = Directory::new(Arc::new(PinnedFs::new(&*options.fs, path)?), path);
+        match read(&directory, Manifest::read(&directory)?.ok_or_else(missing)?, share) {
+            Err(Error::Corrupt { path, .. })
+                if path.extension().is_some_and(|it| it == "log") && attempts.next().is_some() => {}
+            result => return result,
         }
     }
-    Err(Error::Locked(directory.root.clone()))
 }
 
-fn load(
+pub(crate) fn load(
     directory: &Arc<Directory>,
     manifest: Manifest,
     options: &Options,
     lock: Box<dyn Send + Sync>,
 ) -> Result<Core> {
+    // One is begun before any table can be created, and the last is never removed.
+    if !manifest.tables.is_empty()
+        && directory.list()?.iter().all(|(kind, _)| *kind != FileKind::Log)
+    {
+        return Err(Error::corrupt(&directory.root, "its log files are missing"));
+    }
     let budget = Budget::new(options);
     let cache = Arc::new(Cache::new(budget.cache_bytes as u64));
     let mut catalog = Catalog::default();
     (catalog.keyspaces, catalog.roles, catalog.next_table_id) =
         (manifest.keyspaces, manifest.roles, manifest.next_table_id);
+    catalog.backups = manifest.backups;
     catalog.types =
         manifest.types.into_iter().map(|user_type| (user_type.name.clone(), user_type)).collect();
     catalog.open_tables(manifest.tables, directory, &cache, options.block_rows)?;
@@ -154,6 +155,7 @@ fn create(directory: &Directory) -> Result<Manifest> {
         types: Vec::new(),
         roles: Default::default(),
         tables: Vec::new(),
+        backups: Default::default(),
     };
     manifest.write_draft(directory)?;
     Manifest::publish_draft(directory)?;
@@ -168,15 +170,14 @@ fn replay(record: &Record, tables: &HashMap<TableId, &Table>) -> Result<()> {
         if record.seq <= contents.files.flushed {
             continue;
         }
-        let max_timestamp = match &mutation {
-            Mutation::Span(span) => span.deletion.timestamp,
-            Mutation::Row { row, .. } => {
-                let mut cells = Cells::new();
-                row::decode(row, &mut cells)?;
-                cells.iter().map(|cell| cell.timestamp).fold(Timestamp::MIN, Timestamp::max)
-            }
-        };
-        contents.active.begin_commit(record.seq, max_timestamp);
+        let mut cells = Cells::new();
+        match &mutation {
+            Mutation::Span(span) => cells.push(Cell::over_row(span.deletion)),
+            Mutation::Row { row, .. } => row::decode(row, &mut cells)?,
+        }
+        let timestamps = || cells.iter().map(|cell| cell.timestamp);
+        contents.active.note_min_timestamp(timestamps().fold(Timestamp::MAX, Ord::min));
+        contents.active.begin_commit(record.seq, timestamps().fold(Timestamp::MIN, Ord::max));
         contents.active.apply(record.seq, mutation, &table.schema)?;
     }
     Ok(())

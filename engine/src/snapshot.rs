@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use crate::cell::{self, Cell};
 use crate::error::Result;
+use crate::holders::Pin;
 use crate::key::KeyRange;
 use crate::reconcile::reconcile;
 use crate::scan::{Hint, Scan};
@@ -24,6 +25,7 @@ pub struct Snapshot {
     pub(crate) sources: Sources,
     /// Of a view.
     pub(crate) base: Option<Box<Snapshot>>,
+    pub(crate) pin: Option<Pin>,
 }
 
 impl Snapshot {
@@ -76,7 +78,7 @@ impl Snapshot {
         for memtable in contents.memtables() {
             sources.memtables.push(memtable.view(seq, visible)?);
         }
-        Some(Self { table: table.clone(), now, seq, files, sources, base: None })
+        Some(Self { table: table.clone(), now, seq, files, sources, base: None, pin: None })
     }
 
     pub fn schema(&self) -> &Schema {

@@ -10,7 +10,7 @@
 //! windows     [-----------)[-----------)[-----)[----)
 //! ```
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -248,6 +248,31 @@ impl Sources {
         Self { memtables: [view].into(), uncommitted: (1, !segments.is_empty()), ..own }
     }
 
+    /// The segments that are `taken`, and all other sources.
+    pub fn split(&self, taken: impl Fn(&Segment) -> bool) -> (Self, Self) {
+        let (taken, left): (Vec<_>, Vec<_>) =
+            self.segments.iter().cloned().partition(|it| taken(it));
+        (
+            Self { memtables: SmallVec::new(), segments: taken.into(), ..self.clone() },
+            Self { segments: left.into(), ..self.clone() },
+        )
+    }
+
+    /// Those that are not empty and whose span of timestamps is `wanted`.
+    pub fn filtered(&self, wanted: impl Fn(RangeInclusive<Timestamp>) -> bool) -> Self {
+        let (_, mut filtered) = self.split(|Segment { summary, .. }| {
+            !wanted(summary.min_timestamp..=summary.max_timestamp)
+        });
+        filtered.memtables.retain(|MemtableView { memtable, .. }| {
+            memtable.seqs().is_some() && wanted(memtable.min_timestamp()..=memtable.max_timestamp())
+        });
+        filtered
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.memtables.is_empty() && self.segments.is_empty()
+    }
+
     /// Adds sources that are all uncommitted.
     pub fn add(&mut self, own: Self) {
         self.uncommitted =
@@ -303,6 +328,13 @@ impl Sources {
         Ok(())
     }
 
+    /// No committed cell or span has a lower timestamp.
+    pub fn min_timestamp(&self) -> Timestamp {
+        let in_memory = self.memtables.iter().map(|view| view.memtable.min_timestamp());
+        let on_disk = self.segments.iter().map(|segment| segment.summary.min_timestamp);
+        in_memory.chain(on_disk).min().unwrap_or(Timestamp::MAX)
+    }
+
     /// No cell or span has a higher timestamp.
     pub fn max_timestamp(&self) -> Timestamp {
         let in_memory = self.memtables.iter().map(|view| view.memtable.max_timestamp());
@@ -328,14 +360,20 @@ impl Sources {
     }
 
     /// The window of one key, found through the filters.
+    #[inline]
     pub fn gather_key(&self, key: &[u8]) -> Result<Gathered> {
+        self.gather_key_with(key, false)
+    }
+
+    /// The same, with `every_write` that a memtable has of it or only those that a read needs.
+    pub fn gather_key_with(&self, key: &[u8], every_write: bool) -> Result<Gathered> {
         let range = KeyRange { start: key.into(), end: key::after(key) };
         let spans = if self.has_spans() { self.spans_reaching(&range)? } else { Vec::new() };
         let mut gathered =
             Gathered { range, spans, memtables: SmallVec::new(), blocks: SmallVec::new() };
         let (Gathered { range, memtables, blocks, .. }, hash) =
             (&mut gathered, segment::key_hash(key));
-        for rows in self.memtables.iter().filter_map(|view| view.read_key(key)) {
+        for rows in self.memtables.iter().filter_map(|view| view.read_key(key, every_write)) {
             memtables.push((rows, 0..1));
         }
         for (number, segment) in self.segments.iter().enumerate() {
@@ -366,6 +404,12 @@ impl Sources {
 }
 
 impl Gathered {
+    /// The parts of its spans that lie in the window.
+    pub fn clipped_spans(&self) -> impl Iterator<Item = Span> {
+        let clip = |span: &Span| Span { range: span.range.intersection(&self.range), ..*span };
+        self.spans.iter().map(clip).filter(|span| !span.range.is_empty())
+    }
+
     pub fn entry_count(&self) -> usize {
         let in_memory = self.memtables.iter().map(|(_, entries)| entries.len());
         in_memory.chain(self.blocks.iter().map(|slice| slice.entries.len())).sum()

@@ -55,7 +55,7 @@ impl Span {
 
     /// Whether `span` is this piece or a part of it.
     pub(crate) fn includes(&self, span: &Self) -> bool {
-        (self.level, self.deletion.timestamp) == (span.level, span.deletion.timestamp)
+        (self.level, self.deletion) == (span.level, span.deletion)
             && self.range.includes(&span.range)
     }
 
@@ -100,6 +100,19 @@ fn flatten(mut spans: Vec<Span>) -> Vec<Span> {
             }
         };
     }
+}
+
+/// The same, with the lowest timestamp winning.
+pub(crate) fn flatten_to_oldest(mut spans: Vec<Span>) -> Vec<Span> {
+    let invert = |spans: &mut [Span]| {
+        for Span { deletion, .. } in spans {
+            (deletion.timestamp.0, deletion.at.0) = (!deletion.timestamp.0, !deletion.at.0);
+        }
+    };
+    invert(&mut spans);
+    let mut pieces = flatten(spans);
+    invert(&mut pieces);
+    pieces
 }
 
 /// Of sorted, disjoint pieces, those that [`Span::reaches`] a range.

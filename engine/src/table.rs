@@ -8,8 +8,10 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::cache::{Cache, Owner};
 use crate::compaction::LateWrites;
+use crate::compaction::deadline::Attempts;
 use crate::error::{Error, Object, Result};
-use crate::history::HistoryEntry;
+use crate::history::History;
+use crate::holders::Holders;
 use crate::manifest::TableEntry;
 use crate::memtable::Memtable;
 use crate::scan::{Hints, Projection};
@@ -34,14 +36,15 @@ pub struct Table {
     pub(crate) block_rows: usize,
     /// For reads that only ask which rows are live.
     pub(crate) no_columns: Arc<Projection>,
-    /// Held by the one compaction that may run. Holds when the last one for a deadline began.
-    pub(crate) compacting: Mutex<ServerTime>,
-    /// Held by the one flush that may run. Holds since when the memtable is known to have data.
-    pub(crate) flushing: Mutex<Option<ServerTime>>,
+    /// Held by the one compaction that may run.
+    pub(crate) compacting: Mutex<Attempts>,
+    /// Held by the one flush that may run.
+    pub(crate) flushing: Mutex<()>,
     /// Held from a write's first read until it is in the memtable.
     pub(crate) writer: Mutex<Writer>,
     pub(crate) hints: Mutex<Hints>,
     pub(crate) contents: RwLock<Contents>,
+    pub(crate) holders: Mutex<Holders>,
 }
 
 #[derive(Default)]
@@ -61,7 +64,7 @@ pub(crate) struct Contents {
     pub files: Arc<Files>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Files {
     /// Rises with every change.
     pub id: u64,
@@ -69,11 +72,20 @@ pub(crate) struct Files {
     pub epoch: u64,
     /// Newest first.
     pub segments: Arc<[Arc<Segment>]>,
-    pub history: Vec<HistoryEntry>,
+    pub history: History,
     /// The last commit to this table that is in its segments.
     pub flushed: SeqNo,
     /// A snapshot from before this commit would see too much in the segments.
     pub visible_from: SeqNo,
+    /// The sessions that have a snapshot of these, once for each.
+    pub readers: Mutex<Vec<i32>>,
+}
+
+impl Files {
+    /// The earliest [`crate::segment::SegmentEntry::supersedes_since`].
+    pub fn supersedes_since(&self) -> Option<ServerTime> {
+        self.segments.iter().filter_map(|segment| segment.entry.supersedes_since).min()
+    }
 }
 
 impl Contents {
@@ -95,9 +107,8 @@ impl Table {
         cache: &Arc<Cache>,
         block_rows: usize,
     ) -> Self {
-        let TableEntry { id, name, schema, view, options, flushed, history, .. } = entry;
-        let files =
-            Arc::new(Files { segments: segments.into(), history, flushed, ..Files::default() });
+        let TableEntry { id, name, schema, view, options, flushed, .. } = entry;
+        let files = Arc::new(Files { segments: segments.into(), flushed, ..Files::default() });
         Self {
             id,
             name,
@@ -115,11 +126,30 @@ impl Table {
             writer: Mutex::default(),
             hints: Mutex::default(),
             contents: RwLock::new(Contents { active: Memtable::new(), frozen: None, files }),
+            holders: Mutex::default(),
         }
+    }
+
+    pub(crate) fn with_history(mut self, history: History) -> Self {
+        let files = Arc::get_mut(&mut self.contents.get_mut().files);
+        files.expect("a new table's files are its alone").history = history;
+        self
     }
 
     pub fn options(&self) -> arc_swap::Guard<Arc<TableOptions>> {
         self.options.load()
+    }
+
+    /// The options that say how long deleted data stays. A view keeps none longer than its base.
+    pub fn retention(&self) -> Arc<TableOptions> {
+        let own = self.options.load_full();
+        let Some(base) = self.base.as_ref().map(|base| base.options()) else { return own };
+        Arc::new(TableOptions {
+            gc_grace_seconds: own.gc_grace_seconds.min(base.gc_grace_seconds),
+            purge_deadline_seconds: own.purge_deadline_seconds.min(base.purge_deadline_seconds),
+            undelete: false,
+            ..TableOptions::default()
+        })
     }
 
     pub(crate) fn files(&self) -> Arc<Files> {
@@ -157,7 +187,7 @@ impl Table {
             options: self.options.load_full(),
             flushed: files.flushed,
             segments: files.segments.iter().map(|segment| segment.entry).collect(),
-            history: files.history.clone(),
+            history: files.history.listing(),
         }
     }
 }

@@ -49,6 +49,7 @@ impl Timestamp {
 pub struct ServerTime(pub i64);
 
 impl ServerTime {
+    pub const MIN: Self = Self(i64::MIN);
     pub const NEVER: Self = Self(i64::MAX);
 
     pub fn plus_seconds(self, seconds: u32) -> Self {

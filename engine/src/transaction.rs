@@ -31,6 +31,8 @@ const OVERHEAD_BYTES_PER_MUTATION: usize = 300;
 pub struct Transaction {
     core: Arc<Core>,
     pub id: TransactionId,
+    /// For a purge to tell whether its backdated writes may still commit.
+    pub(crate) alive: Arc<()>,
     statements: AtomicI64,
     state: Mutex<State>,
 }
@@ -145,7 +147,7 @@ impl Staged {
 impl Transaction {
     pub(crate) fn new(core: Arc<Core>) -> Self {
         let id = TransactionId(core.transactions.fetch_add(1, Ordering::Relaxed));
-        Self { core, id, statements: 0.into(), state: Mutex::default() }
+        Self { core, id, alive: Arc::default(), statements: 0.into(), state: Mutex::default() }
     }
 
     pub(crate) fn next_timestamp(&self) -> Timestamp {

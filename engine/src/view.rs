@@ -69,7 +69,7 @@ impl View {
 }
 
 /// The view's key and cells for a reconciled row of the base, expired or not.
-fn row_in<'a>(
+pub(crate) fn row_in<'a>(
     view: &Table,
     base: &Schema,
     key: &[u8],

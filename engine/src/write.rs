@@ -117,6 +117,10 @@ impl<'a> Write<'a> {
             }
             return self.apply();
         };
+        for table in &mut self.tables {
+            table.changes.note_pending(transaction);
+            table.note_late_writes()?;
+        }
         transaction.stage(&mut self.tables)?;
         // What this write read must be durable before its caller acts on it.
         let has_read = self.tables.iter().any(|table| table.before.is_some());
@@ -131,12 +135,17 @@ impl<'a> Write<'a> {
     pub(crate) fn apply(mut self) -> Result<Commit> {
         let (core, tombstones) = (self.core, self.tombstones());
         if self.tables.iter().any(|table| table.writer.has_views) {
-            return self.apply_with_views();
+            return self.apply_with_views(true);
         }
         Ok(Commit { seq: commit::apply(core, &mut self.tables, self.last_timestamp)?, tombstones })
     }
 
-    fn apply_with_views(self) -> Result<Commit> {
+    /// What a commit would report, views included. It changes nothing.
+    pub fn rehearse(self) -> Result<Commit> {
+        self.apply_with_views(false)
+    }
+
+    fn apply_with_views(self, commits: bool) -> Result<Commit> {
         let catalog = self.core.catalog.load_full();
         let mut tables: Vec<TableWrite> = self.tables.into_iter().collect();
         // Views are locked only under their base's lock, so in any order.
@@ -154,7 +163,8 @@ impl<'a> Write<'a> {
         }
         let mut tombstones = Counts::default();
         tables.iter().for_each(|table| tombstones += table.changes.tombstones);
-        Ok(Commit { seq: commit::apply(self.core, &mut tables, self.last_timestamp)?, tombstones })
+        let seq = commits.then(|| commit::apply(self.core, &mut tables, self.last_timestamp));
+        Ok(Commit { seq: seq.transpose()?.unwrap_or_default(), tombstones })
     }
 }
 
@@ -177,6 +187,12 @@ impl<'a> TableWrite<'a> {
             before: None,
             max_committed: Timestamp::MIN,
         })
+    }
+
+    /// Tells a compaction that is running of these changes.
+    #[inline]
+    pub(crate) fn note_late_writes(&mut self) -> Result<()> {
+        self.writer.late_writes.iter_mut().try_for_each(|late| late.note(&self.changes))
     }
 
     /// The table with every earlier commit, durable yet or not, and without this one.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use barrow_engine::{Counts, Engine, SeqNo, ServerTime, Transaction};
+use barrow_engine::{Counts, Engine, SeqNo, ServerTime, Snapshot, Table, Transaction};
 
 use crate::client::Client;
 use crate::database::Shared;
@@ -39,10 +39,28 @@ impl Execution<'_> {
         self.last_meter.map(Meter::counts).unwrap_or_default()
     }
 
+    /// Makes a snapshot this session's: it shows the transaction's writes, and a purge can name it.
+    #[inline]
+    fn adopt(&self, snapshot: &mut Snapshot) -> Result<()> {
+        snapshot.name_reader(self.client.process_id);
+        Ok(self.transaction.iter().try_for_each(|own| own.add_to(snapshot))?)
+    }
+
+    #[inline]
+    pub fn snapshot(&self, table: &Arc<Table>) -> Result<Snapshot> {
+        let mut snapshot = self.engine().snapshot(table, self.own_seq);
+        self.adopt(&mut snapshot).map(|()| snapshot)
+    }
+
+    /// All at one moment that includes commit `seq`.
+    pub fn snapshots(&self, tables: &[Arc<Table>], seq: SeqNo) -> Result<Vec<Snapshot>> {
+        let mut snapshots = self.engine().snapshots(tables, seq)?;
+        snapshots.iter_mut().try_for_each(|snapshot| self.adopt(snapshot)).map(|()| snapshots)
+    }
+
     #[inline]
     pub fn scan(&self, direct: &DirectRead, always_reports: bool) -> Result<MeteredScan> {
-        let mut snapshot = self.engine().snapshot(&direct.table, self.own_seq);
-        self.transaction.iter().try_for_each(|own| own.add_to(&mut snapshot))?;
+        let snapshot = self.snapshot(&direct.table)?;
         let inputs = self.inputs(snapshot.now);
         let scan = direct.scan(snapshot, &inputs)?;
         Ok(MeteredScan::new(scan, self.meter.clone(), 0, always_reports))

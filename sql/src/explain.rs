@@ -9,6 +9,7 @@ use barrow_engine::Counts;
 
 use crate::error::Result;
 use crate::execution::Execution;
+use crate::lifecycle::LifecyclePlan;
 use crate::meter::{self, MeteredScan};
 use crate::prepared::Plan;
 use crate::query::surviving_panics;
@@ -75,6 +76,12 @@ pub(crate) fn run(
         Plan::Writes(writes) => {
             lines.extend(writes.describe());
             written = Some(writes.run(execution, analyze)?);
+        }
+        Plan::Lifecycle(LifecyclePlan::Undelete(undelete)) => {
+            let (done, restored) = undelete.run(execution, analyze)?;
+            lines.extend(undelete.describe(&restored));
+            lines.extend(done.notices.iter().filter_map(|notice| notice.detail.clone()));
+            written = Some(done);
         }
         Plan::Json(inner) => return run(inner, analyze, execution),
         Plan::Catalog(_) => lines.push("Read of the catalog".into()),

@@ -13,7 +13,7 @@ fn closed_database() -> (Setup, Vec<String>) {
     (db.setup.clone(), db.query("SELECT * FROM t"))
 }
 
-fn with_changed_file(setup: &Setup, name: &str, change: impl FnOnce(&mut Vec<u8>)) -> Setup {
+pub fn with_changed_file(setup: &Setup, name: &str, change: impl FnOnce(&mut Vec<u8>)) -> Setup {
     let (copy, path) = (setup.after_power_loss(0), Path::new(DATA).join(name));
     let mut bytes = copy.fs.open(&path).unwrap().read_all().unwrap();
     change(&mut bytes);
@@ -49,6 +49,86 @@ fn a_flipped_bit_is_found_or_harmless() {
         }
     }
     assert!(found > 1000);
+}
+
+/// Files of every kind, with paged values, a dropped column and superseded tombstones.
+fn varied_database() -> Setup {
+    let mut db = Harness::new();
+    db.run("CREATE TABLE t (k int, c int, v text, m map<int, int>, PRIMARY KEY (k, c)); CREATE TABLE wide (k int PRIMARY KEY, v text, old text)");
+    db.run(&format!(
+        "INSERT INTO wide VALUES (1, '{0}', '{0}'); ALTER TABLE wide DROP old",
+        "x".repeat(17_000)
+    ));
+    db.run("INSERT INTO t VALUES (1, 1, 'a', {1: 1}), (2, 1, 'b', NULL); FLUSH; INSERT INTO t (k, c) VALUES (3, 1)");
+    db.run("DELETE FROM t WHERE k = 1 AND c = 1; DELETE FROM t WHERE k = 1 AND c < 5; DELETE FROM t WHERE k IN (1, 3); FLUSH");
+    db.run("INSERT INTO t (k, c) VALUES (4, 1); INSERT INTO t (k, c) VALUES (5, 1); BACKUP TO '/copy'; INSERT INTO t (k, c) VALUES (6, 1)");
+    db.setup.clone()
+}
+
+#[test]
+fn verify_names_the_file_of_any_flipped_bit() {
+    let setup = varied_database();
+    assert_eq!(setup.problems_in(DATA), [""; 0]);
+    let mut names = setup.file_names(DATA);
+    names.retain(|name| name != "LOCK");
+    let last_log = names.iter().rfind(|name| name.ends_with(".log")).unwrap();
+    for name in &names {
+        let size = setup.fs.open(&Path::new(DATA).join(name)).unwrap().size().unwrap() as usize;
+        // The record that closes the last log holds nothing, and may be torn by any crash.
+        for offset in (0..size - if name == last_log { 32 } else { 0 })
+            .step_by(if name == "MANIFEST" { 7 } else { 1 })
+        {
+            let damaged =
+                with_changed_file(&setup, name, |bytes| bytes[offset] ^= 1 << (offset % 8));
+            let problems = damaged.problems_in(DATA);
+            assert!(
+                matches!(&problems[..], [only] if only.contains(name)),
+                "{name} at {offset}: {problems:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn verify_names_every_file_that_is_missing_or_cut_short() {
+    let setup = varied_database();
+    let names = setup.file_names(DATA);
+    let first = |kind| names.iter().find(|name| name.ends_with(kind)).unwrap();
+    let setup = with_changed_file(&setup, first("history"), |bytes| bytes.truncate(30));
+    setup.fs.remove(&Path::new(DATA).join(first("segment"))).unwrap();
+    let problems = setup.problems_in(DATA).join("\n");
+    assert!(
+        problems.contains(first("history")) && problems.contains(first("segment")),
+        "{problems}"
+    );
+}
+
+#[test]
+fn verify_finds_a_view_that_differs_from_its_table_though_every_checksum_holds() {
+    let with = |value: &str| {
+        let mut db = Harness::new();
+        db.run("CREATE TABLE t (k int PRIMARY KEY, v text); CREATE MATERIALIZED VIEW by_v AS SELECT * FROM t WHERE v IS NOT NULL AND k IS NOT NULL PRIMARY KEY (v, k)");
+        db.run(&format!("INSERT INTO t VALUES (1, '{value}'); FLUSH"));
+        (db.setup.clone(), db.table("by_v").segments()[0].segment_name())
+    };
+    let ((setup, name), (other, _)) = (with("a"), with("b"));
+    let foreign = other.fs.open(&Path::new(DATA).join(&name)).unwrap().read_all().unwrap();
+    let problems = with_changed_file(&setup, &name, |bytes| *bytes = foreign).problems_in(DATA);
+    let expected =
+        format!("/data is damaged: view public.by_v, in {name}, the log, differs from its table");
+    assert_eq!(problems, [expected]);
+}
+
+#[test]
+fn missing_logs_are_not_taken_for_no_commits() {
+    let (setup, _) = closed_database();
+    for name in setup.file_names(DATA).iter().filter(|name| name.ends_with(".log")) {
+        setup.fs.remove(&Path::new(DATA).join(name)).unwrap();
+    }
+    assert_eq!(
+        setup.try_open().err().unwrap().message,
+        "/data is damaged: its log files are missing"
+    );
 }
 
 #[test]

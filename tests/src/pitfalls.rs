@@ -1,10 +1,9 @@
 //! Ways in which other log-structured stores have revived deleted data or lost live data.
 
 use std::path::Path;
-use std::time::Duration;
 
+use barrow_engine::ServerTime;
 use barrow_engine::fs::Fs;
-use barrow_engine::{Datum, Hidden, ServerTime};
 
 use crate::harness::{DATA, Harness, START, Setup, lines};
 
@@ -218,21 +217,9 @@ fn an_open_query_keeps_its_rows_through_expiry_and_purge() {
     assert_eq!(lines(&mut open).unwrap(), ["brief", "deleted"]);
 }
 
-fn hidden_values(db: &Harness) -> Vec<String> {
-    let mut values = Vec::new();
-    let visit = |hidden: &Hidden, _| {
-        let Hidden::Cells { cells, .. } = hidden else { return };
-        values.extend(cells.iter().filter_map(|cell| {
-            if let Datum::Bytes(bytes) = cell.value {
-                Some(String::from_utf8_lossy(bytes).into_owned())
-            } else {
-                None
-            }
-        }));
-    };
-    db.database.engine().for_each_hidden(&db.table("t"), visit).unwrap();
-    values.sort();
-    values
+fn hidden_values(db: &Harness) -> Vec<&str> {
+    let values = ["in a partition", "in a row", "later", "nulled", "overwritten"];
+    values.into_iter().filter(|value| db.holders_of(value) == ["history"]).collect()
 }
 
 #[test]
@@ -257,15 +244,39 @@ fn hidden_values_are_kept_through_grace_and_no_longer() {
 }
 
 #[test]
-fn an_idle_table_is_purged_within_its_deadline() {
+fn overwriting_a_collection_keeps_one_tombstone_and_no_history() {
+    let mut db = Harness::new();
+    db.run("CREATE TABLE t (k int PRIMARY KEY, tags set<int>)");
+    for n in 0..1000 {
+        let then = if n % 300 == 0 { "FLUSH" } else { "" };
+        db.run(&format!("INSERT INTO t VALUES (1, {{{n}}}); {then}"));
+    }
+    db.run("COMPACT");
+    db.expect("SELECT kind, cause FROM system.tombstones", &["collection overwrite"]);
+    assert_eq!(db.table("t").footprint().history_bytes, 0);
+}
+
+#[test]
+fn a_drained_queue_gives_its_space_back_with_no_further_write() {
     let mut db = table();
-    db.run("ALTER TABLE t WITH purge_deadline_seconds = 100; INSERT INTO t (k, c, v) VALUES (1, 1, 'x'); FLUSH; DELETE FROM t WHERE k = 1");
-    for _ in 0..110 {
-        db.database.engine().maintain().unwrap();
-        db.setup.clock.advance(Duration::from_secs(1));
+    db.run("ALTER TABLE t WITH purge_deadline_seconds = 20");
+    db.run("INSERT INTO t (k, c, v) SELECT 1, n::int, 'job' FROM generate_series(1, 5000) AS g(n); FLUSH");
+    db.run("DELETE FROM t WHERE v = 'job'");
+    db.idle(30);
+    assert_eq!(db.table("t").file_bytes(), 0);
+    assert_eq!(db.holders_of("job"), [""; 0]);
+}
+
+#[test]
+fn backfill_in_other_keys_does_not_hold_up_the_deadline() {
+    let mut db = table();
+    db.run("ALTER TABLE t WITH purge_deadline_seconds = 20; INSERT INTO t (k, c, v) VALUES (5, 1, 'secret'); FLUSH; DELETE FROM t WHERE k = 5");
+    for c in 0..30 {
+        db.run(&format!("INSERT INTO t (k, c) VALUES (1, {c}), (9, {c}) USING TIMESTAMP 1"));
+        db.idle(1);
     }
     db.expect("SELECT count(*) FROM system.tombstones", &["0"]);
-    assert_eq!(db.table("t").file_bytes(), 0);
+    assert_eq!(db.holders_of("secret"), [""; 0]);
 }
 
 #[test]

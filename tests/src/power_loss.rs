@@ -1,8 +1,8 @@
 //! Cuts the power at every step of a history of commits, loads, flushes and compactions.
 
-use crate::harness::{Harness, Setup, lines, seeds};
+use crate::harness::{DATA, Harness, Setup, lines, seeds};
 
-const HISTORY: [&str; 24] = [
+const HISTORY: [&str; 27] = [
     "CREATE TABLE t (k int, c int, v text, PRIMARY KEY (k, c)) WITH gc_grace_seconds = 0",
     "CREATE TABLE quiet (k int PRIMARY KEY)",
     "INSERT INTO quiet VALUES (1)",
@@ -19,6 +19,9 @@ const HISTORY: [&str; 24] = [
     "ALTER TABLE t WITH gc_grace_seconds = 100",
     "DELETE v FROM t WHERE k = 3 AND c = 3",
     "COMPACT",
+    "UNDELETE FROM t WHERE k = 3",
+    "DELETE FROM t WHERE k = 1",
+    "PURGE TABLE t",
     "INSERT INTO quiet VALUES (2)",
     "DROP TABLE quiet",
     "CREATE TABLE quiet (k int PRIMARY KEY)",
@@ -49,6 +52,7 @@ fn every_acknowledged_commit_survives_whole_and_nothing_deleted_returns() {
     let mut db = setup().open();
     let mut states = vec![state(&mut db)];
     for sql in HISTORY {
+        db.advance(1);
         db.run(sql);
         states.push(state(&mut db));
     }
@@ -61,7 +65,11 @@ fn every_acknowledged_commit_survives_whole_and_nothing_deleted_returns() {
         let setup = setup();
         setup.fs.cut_power_after(cut);
         let run = |mut db: Harness| {
-            HISTORY.iter().take_while(|sql| db.session.execute_batch(sql).is_ok()).count()
+            let succeeds = |sql: &&&str| {
+                db.advance(1);
+                db.session.execute_batch(sql).is_ok()
+            };
+            HISTORY.iter().take_while(succeeds).count()
         };
         let acknowledged = setup.try_open().map_or(0, run);
 
@@ -74,6 +82,7 @@ fn every_acknowledged_commit_survives_whole_and_nothing_deleted_returns() {
             .try_open()
             .unwrap_or_else(|error| panic!("cut {cut}, seed {seed}: {error}"));
 
+        assert_eq!(db.setup.problems_in(DATA), [""; 0], "cut {cut}, seed {seed}");
         let found = state(&mut db);
         let allowed = &states[acknowledged..states.len().min(acknowledged + 2)];
         assert!(

@@ -1,5 +1,8 @@
 //! Flushes and compactions: the same rewrite, of a memtable or of segments.
 
+mod blockers;
+pub(crate) mod deadline;
+mod erase;
 mod policy;
 mod purge;
 mod rewrite;
@@ -8,29 +11,59 @@ use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
+pub use blockers::{PurgeBlocker, Reason};
+pub use erase::Erased;
 pub(crate) use purge::LateWrites;
 pub use rewrite::Outcome;
 
-use self::purge::Purge;
+use self::purge::{Horizon, Purge};
 use self::rewrite::{Rewrite, Rewritten};
 use crate::catalog::FileChange;
 use crate::directory::FileId;
 use crate::engine::{Core, Engine};
 use crate::error::Result;
-use crate::history::{self, Hidden, HistoryWriter};
-
-use crate::schema::TableOptions;
+use crate::history::Archive;
+use crate::segment::Segment;
+use crate::snapshot::Snapshot;
 use crate::sources::Sources;
 use crate::table::{Table, Writer};
 use crate::time::ServerTime;
 
 /// After this many races with backdated writes, a compaction leaves purging to a later one.
 const PURGE_ATTEMPTS: usize = 3;
-const HISTORY_FILES_MAX: usize = 64;
 
-/// What was hidden at or before this time need not be kept.
-fn history_horizon(options: &TableOptions, now: ServerTime) -> ServerTime {
-    if options.undelete { options.grace_horizon(now) } else { ServerTime::NEVER }
+struct Job<'a> {
+    goal: Goal,
+    /// `None` for all.
+    segments: Option<&'a [FileId]>,
+    go_on: &'a (dyn Fn() -> Result<()> + Sync),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Goal {
+    /// Merges the segments into one, and purges what may go.
+    Merge,
+    /// Removes those of which everything may go, and writes nothing.
+    Drop,
+    /// Merges with no grace, and removes all history.
+    Erase,
+}
+
+impl<'a> Job<'a> {
+    fn new(goal: Goal, segments: Option<&'a [FileId]>) -> Self {
+        Self { goal, segments, go_on: &|| Ok(()) }
+    }
+}
+
+/// Runs `work` at the priority of the background threads.
+pub(crate) fn yielding<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| {
+        let thread = scope.spawn(|| {
+            crate::yield_to_requests();
+            work()
+        });
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
 impl Engine {
@@ -42,32 +75,30 @@ impl Engine {
     /// Flushes, merges all segments into one, and purges what may go.
     pub fn compact(&self, table: &Arc<Table>) -> Result<Outcome> {
         let _one_at_a_time = table.compacting.lock();
-        std::thread::scope(|scope| {
-            let compaction = scope.spawn(|| {
-                crate::yield_to_requests();
-                self.core.compact_all(table)
-            });
-            compaction.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        yielding(|| {
+            self.core.flush(table)?;
+            let outcome = self.core.compact(table, &Job::new(Goal::Merge, None))?;
+            self.core.trim_history(table, true).map(|()| outcome)
         })
     }
 
     /// Merges just these segments, and purges what may go.
     pub fn compact_segments(&self, table: &Arc<Table>, segments: &[FileId]) -> Result<Outcome> {
         let _one_at_a_time = table.compacting.lock();
-        self.core.compact(table, segments)
+        self.core.compact(table, &Job::new(Goal::Merge, Some(segments)))
     }
 }
 
 impl Core {
     pub(crate) fn flush(&self, table: &Arc<Table>) -> Result<()> {
-        self.flush_with(table, &mut table.flushing.lock(), || Some(table.writer.lock()))
+        let _one_at_a_time = table.flushing.lock();
+        self.flush_with(table, || Some(table.writer.lock()))
     }
 
-    /// Gives up, for now, if `lock_writer` does.
+    /// Gives up, for now, if `lock_writer` does. The caller holds [`Table::flushing`].
     pub(crate) fn flush_with<'a>(
         &self,
         table: &Arc<Table>,
-        nonempty_since: &mut Option<ServerTime>,
         lock_writer: impl FnOnce() -> Option<MutexGuard<'a, Writer>>,
     ) -> Result<()> {
         // A flush that failed has left its memtable frozen.
@@ -76,7 +107,6 @@ impl Core {
         table.check_current()?;
         table.freeze();
         drop(writer);
-        *nonempty_since = None;
         self.flush_frozen(table)
     }
 
@@ -88,14 +118,13 @@ impl Core {
         self.log.sync_through(last_seq)?;
         self.log.roll(0)?;
 
+        let snapshot = self.snapshot_at(table, last_seq, self.options.clock.now());
         let view =
             memtable.view(last_seq, last_seq).expect("a frozen memtable has no later writes");
-        let sources = Sources::of_memtable(table, view.clone());
-        let mut rewrite = Rewrite::new(self, table, &sources, None, self.options.clock.now())?;
-        for span in memtable.spans_as_written().iter().filter(|span| !view.keeps_whole(span)) {
-            rewrite.hide(&Hidden::Span(span), span.deletion.at)?;
-        }
-        let change = rewrite.run(|| Ok(()))?.change;
+        let inputs = Sources::of_memtable(table, view);
+        let outside = Sources::of_segments(table, snapshot.sources.segments.clone());
+        let archive = Archive::new(self, &snapshot, (&inputs, &outside), true)?;
+        let change = Rewrite::new(self, &snapshot, &inputs, None, archive)?.run(|| Ok(()))?.change;
         self.change_files(vec![(
             table,
             FileChange { flushed: Some(last_seq), visible_from: last_seq, ..change },
@@ -103,29 +132,21 @@ impl Core {
     }
 
     pub(crate) fn compact_if_due(&self, table: &Arc<Table>) -> Result<()> {
-        let Some(mut last_deadline_run) = table.compacting.try_lock() else { return Ok(()) };
-        let (files, now) = (table.files(), self.options.clock.now());
-        if policy::deadline_is_near(&files, &table.options(), *last_deadline_run, now) {
-            self.compact_all(table)?;
-            *last_deadline_run = now;
-        } else if let Some(segments) = policy::by_shape(&files) {
-            self.compact(table, &segments)?;
+        let Some(mut attempts) = table.compacting.try_lock() else { return Ok(()) };
+        self.drop_spent(table, &mut attempts)?;
+        if !self.meet_deadline(table, &mut attempts)?
+            && let Some(segments) = policy::by_shape(&table.files(), &table.retention())
+        {
+            self.compact(table, &Job::new(Goal::Merge, Some(&segments)))?;
         }
         self.trim_history(table, false)
     }
 
-    fn compact_all(&self, table: &Arc<Table>) -> Result<Outcome> {
-        self.flush(table)?;
-        let outcome = self.compact(table, &table.segments())?;
-        self.trim_history(table, true)?;
-        Ok(outcome)
-    }
-
     /// The caller holds [`Table::compacting`].
-    fn compact(&self, table: &Arc<Table>, ids: &[FileId]) -> Result<Outcome> {
+    fn compact(&self, table: &Arc<Table>, job: &Job) -> Result<Outcome> {
         let mut attempts = 0;
         loop {
-            let attempt = self.try_compact(table, ids, attempts < PURGE_ATTEMPTS);
+            let attempt = self.try_compact(table, job, attempts < PURGE_ATTEMPTS);
             table.writer.lock().late_writes = None;
             if let Some(outcome) = attempt? {
                 return Ok(outcome);
@@ -138,34 +159,41 @@ impl Core {
     fn try_compact(
         &self,
         table: &Arc<Table>,
-        ids: &[FileId],
+        job: &Job,
         may_purge: bool,
     ) -> Result<Option<Outcome>> {
         let mut writer = table.writer.lock();
         let snapshot = self.snapshot_at(table, self.log.appended(), self.options.clock.now());
-        let (inputs, others): (Vec<_>, Vec<_>) = snapshot
-            .sources
-            .segments
-            .iter()
-            .cloned()
-            .partition(|segment| ids.contains(&segment.entry.id));
-        let inputs = Sources::of_segments(table, inputs.into());
-        if inputs.segments.is_empty() {
-            return Ok(Some(Outcome::default()));
-        }
+        let is_input =
+            |segment: &Segment| job.segments.is_none_or(|ids| ids.contains(&segment.entry.id));
+        let (mut inputs, mut outside) = snapshot.sources.split(is_input);
+        let pending = table.pending_writes();
         writer.late_writes = Some(LateWrites::new(inputs.max_timestamp()));
         drop(writer);
+
+        let horizon = match job.goal {
+            Goal::Erase => Horizon::without_grace(snapshot.now),
+            _ => Horizon::at(&table.retention(), snapshot.now),
+        };
+        if job.goal == Goal::Drop {
+            let ids = blockers::droppable(horizon, &snapshot.sources, &inputs, &pending)?;
+            (inputs, outside) =
+                snapshot.sources.split(|it| may_purge && ids.contains(&it.entry.id));
+        }
+        if inputs.segments.is_empty() && job.goal != Goal::Erase {
+            return Ok(Some(Outcome::default()));
+        }
         // The purge may rely on a tombstone in the memtable, which a crash must then not take.
         self.log.sync_through(snapshot.seq)?;
-
-        let horizon = table.options().grace_horizon(snapshot.now);
-        let mut outside = snapshot.sources;
-        outside.segments = others.into();
-        let purge = Purge { horizon, outside };
-        let rewrite =
-            Rewrite::new(self, table, &inputs, may_purge.then_some(&purge), snapshot.now)?;
-        let Rewritten { change, outcome, max_purged } =
-            rewrite.run(|| self.maintenance.check_running())?;
+        let purge = Purge::new(horizon, &inputs, &outside, pending);
+        let Rewritten { change, outcome, max_purged } = if job.goal == Goal::Drop {
+            Rewritten { max_purged: Some(inputs.max_timestamp()), ..Rewritten::default() }
+        } else {
+            let archive =
+                Archive::new(self, &snapshot, (&inputs, &outside), job.goal == Goal::Merge)?;
+            Rewrite::new(self, &snapshot, &inputs, may_purge.then_some(&purge), archive)?
+                .run(|| self.maintenance.check_running().and_then(|()| (job.go_on)()))?
+        };
 
         // Held through the switch: a backdated write lands before the check or after the purge.
         let writer = max_purged.map(|_| table.writer.lock());
@@ -175,38 +203,30 @@ impl Core {
         {
             return Ok(None);
         }
-        // An older snapshot would not see the writes that this purge relied on.
-        self.change_files(vec![(
-            table,
-            FileChange { removed: ids.to_vec(), visible_from: snapshot.seq, ..change },
-        )])?;
-        Ok(Some(outcome))
+        let purged_through = max_purged.map(|_| horizon.deleted);
+        let change = completed(change, job.goal, &snapshot, &inputs, purged_through);
+        self.change_files(vec![(table, change)]).map(|()| Some(outcome))
     }
+}
 
-    /// Drops history files that are wholly past grace and merges small ones. If `exactly`, also
-    /// rewrites those that are partly past it.
-    fn trim_history(&self, table: &Arc<Table>, exactly: bool) -> Result<()> {
-        let horizon = history_horizon(&table.options(), self.options.clock.now());
-        let mut files = table.files().history.clone();
-        files.sort_by_key(|file| file.size_bytes);
-        let merged = if files.len() > HISTORY_FILES_MAX { HISTORY_FILES_MAX / 2 } else { 0 };
-        let (mut writer, mut removed) = (HistoryWriter::new(&self.directory), Vec::new());
-        for (rank, file) in files.iter().enumerate() {
-            if file.last_hidden_at <= horizon {
-                removed.push(file.id);
-            } else if rank < merged || exactly && file.first_hidden_at <= horizon {
-                history::for_each(&self.directory, file.id, |hidden, hidden_at| {
-                    if hidden_at > horizon { writer.push(hidden, hidden_at) } else { Ok(()) }
-                })?;
-                removed.push(file.id);
-            }
-        }
-        if removed.is_empty() {
-            return Ok(());
-        }
-        self.change_files(vec![(
-            table,
-            FileChange { history: writer.finish()?, removed, ..FileChange::default() },
-        )])
+/// Adds to a compaction's new files what they replace.
+fn completed(
+    mut change: FileChange,
+    goal: Goal,
+    snapshot: &Snapshot,
+    inputs: &Sources,
+    purged_through: Option<ServerTime>,
+) -> FileChange {
+    change.removed = inputs.segments.iter().map(|segment| segment.entry.id).collect();
+    // An older snapshot would not see the writes that this purge relied on.
+    change.visible_from = snapshot.seq;
+    change.purges = purged_through.is_some() || goal == Goal::Erase;
+    if goal == Goal::Erase {
+        change.removed.extend(snapshot.files.history.entries().map(|entry| entry.id));
+        // No delete is left in part, so none needs to be barred from being undone.
+        change.forgotten_through = ServerTime::MIN;
+    } else if let Some(horizon) = purged_through {
+        change.forgotten_through = change.forgotten_through.max(horizon);
     }
+    change
 }

@@ -1,41 +1,99 @@
 //! The one rule for what may be purged.
 //!
-//! Invariant: a tombstone or an expired cell goes only when its grace is over and it hides
-//! nothing outside the compaction. Otherwise what it hid would come back. Snapshots need no
-//! thought here, since each keeps the files it began with.
+//! Invariant: a tombstone or an expired cell goes only when its grace is over and nothing older
+//! lies at its keys outside the compaction, be that in a memtable, a segment or a transaction that
+//! may yet commit. Otherwise what it hid would come back. Snapshots need no thought here, since
+//! each keeps the files it began with.
 
-use crate::cell::{Cell, Cells};
+use crate::cell::{Cell, Cells, Life};
+use crate::changes::Changes;
 use crate::error::Result;
-use crate::key::Key;
-use crate::reconcile::reconcile;
+use crate::key::{Key, KeyRange};
+use crate::mutation::{self, Mutation};
+use crate::row;
+use crate::schema::TableOptions;
+use crate::segment::Summary;
 use crate::sources::{Purpose, Sources, Walk};
-use crate::span::{Covers, Span};
+use crate::span::{self, Span};
 use crate::time::{ServerTime, Timestamp};
 
 const LATE_KEYS_MAX: usize = 1 << 16;
 
+/// Grace is over for what was deleted, or expired, at or before these times.
+#[derive(Clone, Copy)]
+pub(super) struct Horizon {
+    pub deleted: ServerTime,
+    pub expired: ServerTime,
+}
+
+impl Horizon {
+    pub fn at(options: &TableOptions, now: ServerTime) -> Self {
+        let horizon = options.grace_horizon(now);
+        Self { deleted: horizon, expired: horizon }
+    }
+
+    /// With no grace at all, even for a delete from before the clock stepped back.
+    pub fn without_grace(now: ServerTime) -> Self {
+        Self { deleted: ServerTime(ServerTime::NEVER.0 - 1), expired: now }
+    }
+
+    pub fn has_passed(self, life: Life) -> bool {
+        match life {
+            Life::Permanent => false,
+            Life::Expiring { expires_at, .. } => expires_at <= self.expired,
+            Life::Deleted { at, .. } => at <= self.deleted,
+        }
+    }
+
+    pub fn has_passed_some(self, summary: &Summary) -> bool {
+        summary.first_deletion <= self.deleted || summary.first_expiry <= self.expired
+    }
+
+    pub fn has_passed_all(self, summary: &Summary) -> bool {
+        summary.last_deletion <= self.deleted && summary.last_expiry <= self.expired
+    }
+}
+
 pub(super) struct Purge {
-    /// Grace is over for what ended at or before this time.
-    pub horizon: ServerTime,
-    /// Both memtables and every segment that is not being compacted.
-    pub outside: Sources,
+    pub horizon: Horizon,
+    outside: Sources,
+    /// Where open transactions have backdated writes, each piece with the oldest timestamp.
+    pending: Vec<Span>,
 }
 
 impl Purge {
-    fn is_past_grace(&self, cell: &Cell) -> bool {
-        cell.life.ends_at() <= self.horizon
+    pub fn new(horizon: Horizon, inputs: &Sources, outside: &Sources, pending: Vec<Span>) -> Self {
+        let most = inputs.max_timestamp();
+        let outside = outside.filtered(|timestamps| *timestamps.start() <= most);
+        Self { horizon, outside, pending }
+    }
+
+    /// Whether anything outside is old enough to hold a purge up.
+    pub fn may_be_blocked(&self) -> bool {
+        !self.outside.is_empty() || !self.pending.is_empty()
+    }
+
+    /// The same for a range of keys, as far as indexes tell.
+    pub fn may_be_blocked_in(&self, range: &KeyRange) -> bool {
+        !self.outside.memtables.is_empty()
+            || self.outside.segments.iter().any(|segment| !segment.blocks_in(range).is_empty())
+            || self.oldest_pending(range).is_some()
+    }
+
+    fn oldest_pending(&self, range: &KeyRange) -> Option<Timestamp> {
+        let pieces = span::reaching(&self.pending, range).iter();
+        let pieces = pieces.filter(|piece| piece.range.overlaps(range));
+        pieces.map(|piece| piece.deletion.timestamp).min()
     }
 
     /// Takes the cells that may go out of a reconciled row.
     pub fn take_from_row<'a>(&self, key: &[u8], cells: &mut Cells<'a>) -> Result<Cells<'a>> {
         let mut purged = Cells::new();
-        if cells.iter().any(|cell| self.is_past_grace(cell)) {
-            let oldest_outside = self
-                .outside
-                .with_row(key, |cells, _| cells.iter().map(|cell| cell.timestamp).min())?;
+        if cells.iter().any(|cell| self.horizon.has_passed(cell.life)) {
+            let oldest = if self.may_be_blocked() { self.oldest_outside(key)? } else { None };
             cells.retain(|cell| {
-                let goes = self.is_past_grace(cell)
-                    && oldest_outside.is_none_or(|oldest| cell.timestamp < oldest);
+                let goes = self.horizon.has_passed(cell.life)
+                    && oldest.is_none_or(|oldest| cell.timestamp < oldest);
                 purged.extend(goes.then_some(*cell));
                 !goes
             });
@@ -43,15 +101,22 @@ impl Purge {
         Ok(purged)
     }
 
+    fn oldest_outside(&self, key: &[u8]) -> Result<Option<Timestamp>> {
+        let gathered = self.outside.gather_key(key)?;
+        let mut cells = Cells::new();
+        gathered.read_only_key(&mut cells)?;
+        let timestamps = cells.iter().map(|cell| cell.timestamp);
+        Ok(timestamps.chain(self.oldest_pending(&gathered.range)).min())
+    }
+
     pub fn allows_span(&self, piece: &Span) -> Result<bool> {
         let timestamp = piece.deletion.timestamp;
-        let mut is_needed = piece.deletion.at > self.horizon;
+        let mut is_needed = piece.deletion.at > self.horizon.deleted
+            || self.oldest_pending(&piece.range).is_some_and(|oldest| oldest <= timestamp);
         let mut walk = Walk::new(piece.range.clone(), false, Purpose::Read);
         while !is_needed && let Some(mut gathered) = walk.next_window(&self.outside)? {
             gathered.blocks.retain(|slice| slice.block.info().summary.min_timestamp <= timestamp);
-            let covers = Covers::new(&gathered.spans, &gathered.range);
-            gathered.for_each_row(|key, cells| {
-                reconcile(cells, covers.at(key), &self.outside.schema);
+            gathered.for_each_row(|_, cells| {
                 is_needed |= cells.iter().any(|cell| cell.timestamp <= timestamp);
                 Ok(())
             })?;
@@ -68,16 +133,14 @@ impl Purge {
         max_purged: Timestamp,
     ) -> Result<bool> {
         for (key, timestamp) in late.keys.iter().filter(|(_, timestamp)| *timestamp <= max_purged) {
-            let was_hidden = inputs.with_row(key, |cells, _| {
-                cells.iter().any(|cell| self.is_past_grace(cell) && cell.timestamp >= *timestamp)
-            })?;
-            let spans = inputs.spans_reaching(&crate::key::KeyRange::only(key))?;
-            let mut deletions =
-                spans.iter().filter(|span| span.range.contains(key)).map(|span| span.deletion);
-            if was_hidden
-                || deletions
-                    .any(|deletion| deletion.at <= self.horizon && deletion.timestamp >= *timestamp)
-            {
+            let gathered = inputs.gather_key(key)?;
+            let mut cells = Cells::new();
+            gathered.read_only_key(&mut cells)?;
+            let spans = gathered.clipped_spans();
+            cells.extend(spans.map(|span| Cell::over_row(span.deletion)));
+            let hid =
+                |cell: &Cell| self.horizon.has_passed(cell.life) && cell.timestamp >= *timestamp;
+            if cells.iter().any(hid) {
                 return Ok(true);
             }
         }
@@ -98,15 +161,29 @@ impl LateWrites {
         Self { max_timestamp, keys: Vec::new(), oldest_of_unknown_keys: Timestamp::MAX }
     }
 
-    pub fn note(&mut self, key: &[u8], timestamp: Timestamp) {
-        if self.keys.len() == LATE_KEYS_MAX {
-            self.note_unknown_keys(timestamp);
-        } else if timestamp <= self.max_timestamp {
-            self.keys.push((Key::from_slice(key), timestamp));
+    pub fn note(&mut self, changes: &Changes) -> Result<()> {
+        for new in &changes.segments {
+            self.note_unknown_keys(new.segment.summary.min_timestamp);
         }
+        if changes.min_timestamp > self.max_timestamp {
+            return Ok(());
+        }
+        for mutation in mutation::decode(changes.body()) {
+            let (Mutation::Row { key, row }, mut cells) = (mutation?.1, Cells::new()) else {
+                continue;
+            };
+            row::decode(row, &mut cells)?;
+            let timestamp = cells.iter().map(|cell| cell.timestamp).fold(Timestamp::MAX, Ord::min);
+            if self.keys.len() == LATE_KEYS_MAX {
+                self.note_unknown_keys(timestamp);
+            } else if timestamp <= self.max_timestamp {
+                self.keys.push((Key::from_slice(key), timestamp));
+            }
+        }
+        Ok(())
     }
 
-    pub fn note_unknown_keys(&mut self, timestamp: Timestamp) {
+    fn note_unknown_keys(&mut self, timestamp: Timestamp) {
         self.oldest_of_unknown_keys = self.oldest_of_unknown_keys.min(timestamp);
     }
 }

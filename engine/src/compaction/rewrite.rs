@@ -4,13 +4,15 @@ use super::purge::Purge;
 use crate::catalog::FileChange;
 use crate::cell::Cells;
 use crate::changes::NewSegment;
+use crate::chunk_file::UnlistedFile;
 use crate::engine::Core;
 use crate::error::Result;
-use crate::history::{Hidden, HistoryWriter};
+use crate::history::{Archive, Archived};
 use crate::key::KeyRange;
-use crate::reconcile::reconcile_with_history;
+use crate::reconcile::reconcile_noting;
 use crate::row::Base;
-use crate::segment::SegmentWriter;
+use crate::segment::{SegmentEntry, SegmentWriter};
+use crate::snapshot::Snapshot;
 use crate::sources::{Gathered, Purpose, Sources, Walk};
 use crate::span::{Covers, Level, Span};
 use crate::table::Table;
@@ -31,15 +33,14 @@ pub(super) struct Rewrite<'a> {
     purge: Option<&'a Purge>,
     now: ServerTime,
     segment: SegmentWriter,
-    history: HistoryWriter,
-    /// What was hidden at or before this time is not kept.
-    forget_through: ServerTime,
+    archive: Archive,
     /// By level, the piece that may go on in the next window. Only whole pieces are purged.
     open_pieces: [Option<Span>; Level::COUNT],
     outcome: Outcome,
     max_purged: Option<Timestamp>,
 }
 
+#[derive(Default)]
 pub(super) struct Rewritten {
     pub change: FileChange,
     pub outcome: Outcome,
@@ -50,20 +51,20 @@ pub(super) struct Rewritten {
 impl<'a> Rewrite<'a> {
     pub fn new(
         core: &'a Core,
-        table: &'a Table,
+        snapshot: &'a Snapshot,
         sources: &'a Sources,
         purge: Option<&'a Purge>,
-        now: ServerTime,
+        archive: Archive,
     ) -> Result<Self> {
+        let table = &*snapshot.table;
         Ok(Self {
             core,
             table,
             sources,
             purge,
-            now,
+            now: snapshot.now,
             segment: SegmentWriter::create(&core.directory, &table.schema, table.block_rows)?,
-            history: HistoryWriter::new(&core.directory),
-            forget_through: super::history_horizon(&table.options(), now),
+            archive,
             open_pieces: Default::default(),
             outcome: Outcome::default(),
             max_purged: None,
@@ -72,9 +73,15 @@ impl<'a> Rewrite<'a> {
 
     /// `go_on` is asked between windows.
     pub fn run(mut self, go_on: impl Fn() -> Result<()>) -> Result<Rewritten> {
+        for view in &self.sources.memtables {
+            let mut covered = view.spans_as_written();
+            covered.retain(|span| !view.keeps_whole(span));
+            self.archive.drop_spans(covered)?;
+        }
         let mut walk = Walk::new(KeyRange::all(), false, Purpose::Rewrite);
         while let Some(gathered) = walk.next_window(self.sources)? {
             go_on()?;
+            self.archive.enter(&gathered);
             let covers = Covers::new(&gathered.spans, &gathered.range);
             self.copy_spans(&gathered, &covers)?;
             gathered.for_each_row(|key, cells| self.copy_row(key, cells, &covers))?;
@@ -82,32 +89,25 @@ impl<'a> Rewrite<'a> {
         for piece in std::mem::take(&mut self.open_pieces).into_iter().flatten() {
             self.close_piece(piece)?;
         }
-        let open = |file| NewSegment::open(self.core, self.table, file, Base::default());
-        let segments = self.segment.finish()?.into_iter().map(open).collect::<Result<_>>()?;
-        let changes_reads = self.max_purged.is_some();
-        let change = FileChange {
-            segments,
-            history: self.history.finish()?,
-            changes_reads,
-            ..FileChange::default()
+        let Archived { history, forgotten_through, supersedes_since } = self.archive.finish()?;
+        let open = |file: UnlistedFile| {
+            let entry =
+                SegmentEntry { id: file.id, time_offset: Base::default(), supersedes_since };
+            NewSegment::open_as(self.core, self.table, file, entry)
         };
+        let segments = self.segment.finish()?.into_iter().map(open).collect::<Result<_>>()?;
+        let change = FileChange { segments, history, forgotten_through, ..FileChange::default() };
         Ok(Rewritten { change, outcome: self.outcome, max_purged: self.max_purged })
-    }
-
-    pub fn hide(&mut self, hidden: &Hidden, hidden_at: ServerTime) -> Result<()> {
-        if hidden_at > self.forget_through { self.history.push(hidden, hidden_at) } else { Ok(()) }
     }
 
     fn copy_row(&mut self, key: &[u8], cells: &mut Cells, covers: &Covers) -> Result<()> {
         let schema = &*self.sources.schema;
-        let mut hidden = Vec::new();
-        reconcile_with_history(cells, covers.at(key), schema, |cell, hidden_at| {
-            hidden.push((hidden_at, *cell))
+        let mut dropped = Cells::new();
+        reconcile_noting(cells, covers.at(key), schema, |losers, _| {
+            dropped.extend_from_slice(losers);
         });
-        hidden.sort_by_key(|(hidden_at, _)| *hidden_at);
-        for group in hidden.chunk_by(|left, right| left.0 == right.0) {
-            let cells: Cells = group.iter().map(|(_, cell)| *cell).collect();
-            self.hide(&Hidden::Cells { key, cells: &cells }, group[0].0)?;
+        if !dropped.is_empty() {
+            self.archive.drop_cells(key, cells, &dropped)?;
         }
 
         if cells.iter().any(|cell| !cell.is_live(self.now)) {
@@ -125,11 +125,8 @@ impl<'a> Rewrite<'a> {
 
     fn copy_spans(&mut self, gathered: &Gathered, covers: &Covers) -> Result<()> {
         let clip = |span: &Span| Span { range: span.range.intersection(&gathered.range), ..*span };
-        for span in gathered.spans.iter().map(clip).filter(|span| !span.range.is_empty()) {
-            if !covers.keeps_whole(&span) {
-                self.hide(&Hidden::Span(&span), span.deletion.at)?;
-            }
-        }
+        let covered = gathered.clipped_spans().filter(|span| !covers.keeps_whole(span));
+        self.archive.drop_spans(covered.collect())?;
         for piece in covers.pieces.iter().map(clip) {
             let open = &mut self.open_pieces[piece.level as usize];
             if !open.as_mut().is_some_and(|open| open.fuse(&piece))

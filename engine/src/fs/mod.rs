@@ -1,12 +1,14 @@
 //! The file system, as a parameter, so that tests can cut the power.
 
 mod os;
+mod pinned;
 mod sim;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use os::OsFs;
+pub(crate) use pinned::PinnedFs;
 pub use sim::SimFs;
 
 /// Nothing is durable until synced: a file's bytes by `sync`, its name by `sync_dir`.
@@ -15,6 +17,11 @@ pub trait Fs: Send + Sync {
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
     /// Fails with `WouldBlock` if the lock is held. Dropping the result releases it.
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>>;
+    /// Marks a directory as being read, to all processes, until the result is dropped.
+    fn share(&self, dir: &Path) -> io::Result<Box<dyn Send + Sync>>;
+    fn is_shared(&self, dir: &Path) -> io::Result<bool>;
+    /// The absolute path of something that exists, with no symbolic links.
+    fn real_path(&self, path: &Path) -> io::Result<PathBuf>;
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
     fn create(&self, path: &Path) -> io::Result<Box<dyn WriteFile>>;
     /// A file tuned for small appends and frequent syncs. Zeros may follow what was appended.

@@ -1,7 +1,7 @@
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use memmap2::{MmapMut, MmapOptions};
 use parking_lot::Mutex;
@@ -27,6 +27,22 @@ impl Fs for OsFs {
         let file = create_private(path)?;
         file.try_lock()?;
         Ok(Box::new(HeldLock(file)))
+    }
+
+    fn share(&self, dir: &Path) -> io::Result<Box<dyn Send + Sync>> {
+        let file = File::open(dir)?;
+        // Some file systems have no such locks, and can be read all the same.
+        let _ = file.lock_shared();
+        Ok(Box::new(HeldLock(file)))
+    }
+
+    fn is_shared(&self, dir: &Path) -> io::Result<bool> {
+        let probe = HeldLock(File::open(dir)?);
+        Ok(matches!(probe.0.try_lock(), Err(TryLockError::WouldBlock)))
+    }
+
+    fn real_path(&self, path: &Path) -> io::Result<PathBuf> {
+        fs::canonicalize(path)
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {

@@ -22,6 +22,7 @@ struct Disk {
     names: BTreeMap<PathBuf, Arc<Mutex<Contents>>>,
     synced_names: BTreeMap<PathBuf, Arc<Mutex<Contents>>>,
     locks: BTreeSet<PathBuf>,
+    shares: BTreeMap<PathBuf, Arc<()>>,
     steps: u64,
     power_ends_at: Option<u64>,
     before_next_sync: Option<Hook>,
@@ -98,6 +99,18 @@ impl Fs for SimFs {
             return Err(io::ErrorKind::WouldBlock.into());
         }
         Ok(Box::new(SimLock(self.clone(), path.to_owned())))
+    }
+
+    fn share(&self, dir: &Path) -> io::Result<Box<dyn Send + Sync>> {
+        Ok(Box::new(self.0.lock().shares.entry(dir.to_owned()).or_default().clone()))
+    }
+
+    fn is_shared(&self, dir: &Path) -> io::Result<bool> {
+        Ok(self.0.lock().shares.get(dir).is_some_and(|share| Arc::strong_count(share) > 1))
+    }
+
+    fn real_path(&self, path: &Path) -> io::Result<PathBuf> {
+        Ok(path.to_owned())
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
@@ -179,8 +192,6 @@ impl ReadFile for SimFile {
     }
 
     fn read_at(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
-        let contents = self.contents.lock();
-        let bytes = contents.bytes.get(offset as usize..offset as usize + len);
-        Ok(bytes.ok_or(io::ErrorKind::UnexpectedEof)?.to_vec())
+        self.contents.lock().bytes.read_at(offset, len)
     }
 }

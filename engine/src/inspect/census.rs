@@ -62,7 +62,7 @@ impl Sizes {
 impl Snapshot {
     pub fn census(&self) -> Census {
         let mut census = Census::new(self, self.sources.clone());
-        for file in &self.files.history {
+        for file in self.files.history.entries() {
             census.ledger.add_history_file(file.size_bytes, file.last_hidden_at);
         }
         census
@@ -79,7 +79,7 @@ impl Snapshot {
 
 impl Census {
     fn new(snapshot: &Snapshot, sources: Sources) -> Self {
-        let schedule = Schedule::new(snapshot.table.options().clone(), snapshot.now);
+        let schedule = Schedule::new(snapshot.table.retention(), snapshot.now);
         let ids = sources.segments.iter().map(|segment| segment.entry.id).collect();
         Self {
             now: snapshot.now,

@@ -11,9 +11,6 @@ pub use stats::{PartitionStats, Stats, TableStats};
 pub use stored::{StoredTombstone, StoredTombstones};
 
 use crate::directory::{FileId, FileKind};
-use crate::engine::Engine;
-use crate::error::Result;
-use crate::history::{self, Hidden};
 use crate::segment::Summary;
 use crate::table::Table;
 use crate::time::ServerTime;
@@ -54,38 +51,21 @@ impl Table {
     }
 
     pub fn footprint(&self) -> Footprint {
-        let (contents, options) = (self.contents.read().clone(), self.options());
+        let (contents, options) = (self.contents.read().clone(), self.retention());
         let (segments, history) = (&contents.files.segments, &contents.files.history);
         let summary =
             segments.iter().map(|segment| &segment.summary).fold(Summary::EMPTY, Summary::merge);
-        let first_hidden = history.iter().map(|file| file.first_hidden_at);
-        let oldest = first_hidden.fold(summary.first_deletion.min(summary.first_expiry), Ord::min);
+        let first_hidden = history.entries().map(|file| file.first_hidden_at);
+        let oldest = first_hidden.fold(summary.first_end(), Ord::min);
         Footprint {
             segments: segments.len(),
             segment_bytes: segments.iter().map(|segment| segment.file.size_bytes).sum(),
-            history_bytes: history.iter().map(|file| file.size_bytes).sum(),
+            history_bytes: history.entries().map(|file| file.size_bytes).sum(),
             memtable_bytes: contents.memtables().map(|memtable| memtable.bytes()).sum(),
             flushed_tombstones: summary.tombstones,
             purge_due_at: options
                 .grace_ends_at(oldest)
                 .plus_seconds(options.purge_deadline_seconds),
         }
-    }
-}
-
-impl Engine {
-    /// Visits what flushes and compactions have set aside, with the time its grace began.
-    pub fn for_each_hidden(
-        &self,
-        table: &Table,
-        mut visit: impl FnMut(&Hidden, ServerTime),
-    ) -> Result<()> {
-        let _files_stay = table.compacting.lock();
-        table.files().history.iter().try_for_each(|file| {
-            history::for_each(&self.core.directory, file.id, |hidden, hidden_at| {
-                visit(hidden, hidden_at);
-                Ok(())
-            })
-        })
     }
 }

@@ -16,12 +16,13 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
+use record::Replay;
 pub(crate) use record::{PREFIX_BYTES, Record};
 
 use crate::directory::{Directory, FileId, FileKind, HEADER_BYTES};
 use crate::error::{At, Error, Result};
 use crate::fs::WriteFile;
-use crate::time::{SeqNo, Timestamp};
+use crate::time::{SeqNo, ServerTime, Timestamp};
 
 pub(crate) struct Log {
     directory: Arc<Directory>,
@@ -61,12 +62,33 @@ struct Tail {
     path: PathBuf,
     file: Arc<dyn WriteFile>,
     len: usize,
+    first: Option<FirstCommit>,
 }
 
 struct SealedFile {
     id: FileId,
     last_seq: SeqNo,
     len: usize,
+    first: Option<FirstCommit>,
+}
+
+/// No commit in a file is older.
+#[derive(Clone, Copy)]
+pub(crate) struct FirstCommit {
+    pub seq: SeqNo,
+    pub at: ServerTime,
+}
+
+impl FirstCommit {
+    /// Default timestamps follow the clock, and so tell the time across a restart too.
+    fn new(seq: SeqNo, timestamp: Timestamp) -> Self {
+        Self { seq, at: ServerTime(timestamp.0) }
+    }
+}
+
+/// Writes a log that holds no commit, and says that all through `last` are whole.
+pub(crate) fn write_end(directory: &Directory, last: SeqNo) -> Result<()> {
+    Tail::create(directory, last).map(drop)
 }
 
 impl Tail {
@@ -75,7 +97,7 @@ impl Tail {
         let id = directory.new_file_id();
         let path = directory.path(FileKind::Log, id);
         let file: Arc<dyn WriteFile> = directory.fs.create_log(&path).at(&path)?.into();
-        let mut tail = Self { id, path, file, len: HEADER_BYTES };
+        let mut tail = Self { id, path, file, len: HEADER_BYTES, first: None };
         let started = (tail.file.append(&FileKind::Log.header()).at(&tail.path))
             .and_then(|()| tail.mark_synced(last))
             // Without this, a crash could lose the file's name and every commit in it.
@@ -110,12 +132,15 @@ impl Log {
         read_only: bool,
         mut apply: impl FnMut(&Record) -> Result<()>,
     ) -> Result<Self> {
-        let mut last = flushed;
-        let mut sealed = VecDeque::new();
+        let (mut replay, mut sealed) = (Replay::after(flushed), VecDeque::new());
         for (_, id) in directory.list()?.into_iter().filter(|(kind, _)| *kind == FileKind::Log) {
-            let path = directory.path(FileKind::Log, id);
+            let (path, mut first) = (directory.path(FileKind::Log, id), None);
             let bytes = directory.fs.open(&path).and_then(|file| file.read_all()).at(&path)?;
-            let dropped_bytes = record::replay(&bytes, &path, &mut last, &mut apply)?;
+            let dropped_bytes = replay.file(&bytes, &path, |record| {
+                // The file may have earlier commits, which are in segments by now.
+                first.get_or_insert(FirstCommit::new(SeqNo::default(), record.timestamp));
+                apply(record)
+            })?;
             if read_only {
                 continue;
             } else if dropped_bytes > 0 {
@@ -126,11 +151,18 @@ impl Log {
             }
             // After a mere process crash, what was replayed may still be only in the OS's cache.
             directory.fs.sync_file(&path).at(&path)?;
-            sealed.push_back(SealedFile { id, last_seq: last, len: bytes.len() });
+            sealed.push_back(SealedFile { id, last_seq: replay.last, len: bytes.len(), first });
         }
+        let last = replay.last;
         let (tail, stopped) = match read_only {
             true => (
-                Tail { id: FileId(0), path: PathBuf::new(), file: Arc::new(NoFile), len: 0 },
+                Tail {
+                    id: FileId(0),
+                    path: PathBuf::new(),
+                    file: Arc::new(NoFile),
+                    len: 0,
+                    first: None,
+                },
                 Stop::ReadOnly.into(),
             ),
             false => (Tail::create(directory, last)?, OnceLock::new()),
@@ -194,6 +226,7 @@ impl Log {
         self.check_running()?;
         let seq = self.appended().next();
         tail.append(record, seq, self.durable(), timestamp)?;
+        tail.first.get_or_insert(FirstCommit::new(seq, timestamp));
         apply(seq, &record[PREFIX_BYTES..]).map_err(|error| self.stop(error))?;
         self.appended.store(seq.0, Ordering::Release);
         Ok(seq)
@@ -269,10 +302,37 @@ impl Log {
         self.check_running()?;
         let last_seq = self.appended();
         self.sync(&*tail.file, tail.id, last_seq)?;
-        let Tail { id, len, .. } =
+        let Tail { id, len, first, .. } =
             std::mem::replace(&mut *tail, Tail::create(&self.directory, last_seq)?);
-        self.sealed.lock().push_back(SealedFile { id, last_seq, len });
+        self.sealed.lock().push_back(SealedFile { id, last_seq, len, first });
         Ok(())
+    }
+
+    /// The oldest commit that any file holds. Those from after `now`, by a clock that has stepped
+    /// back, count from now on.
+    pub fn first_commit(&self, now: ServerTime) -> Option<FirstCommit> {
+        let (mut tail, mut sealed) = (self.tail.lock(), self.sealed.lock());
+        let firsts = sealed.iter_mut().map(|file| &mut file.first).chain([&mut tail.first]);
+        let firsts = firsts.flatten().map(|first| {
+            first.at = first.at.min(now);
+            *first
+        });
+        firsts.min_by_key(|first| first.seq)
+    }
+
+    /// Seals every file that was begun by `time`, and returns the last commit in them.
+    pub fn seal_through(&self, time: ServerTime) -> Result<SeqNo> {
+        let is_old = |first: Option<FirstCommit>| first.is_some_and(|first| first.at <= time);
+        if is_old(self.tail.lock().first) {
+            self.roll(0)?;
+        }
+        let sealed = self.sealed.lock();
+        Ok(sealed.iter().rfind(|file| is_old(file.first)).map_or(SeqNo(0), |file| file.last_seq))
+    }
+
+    /// Oldest first, each with its last commit.
+    pub fn sealed_files(&self) -> Vec<(FileId, SeqNo)> {
+        self.sealed.lock().iter().map(|file| (file.id, file.last_seq)).collect()
     }
 
     /// The last commit of the oldest sealed file, and the size of them all.

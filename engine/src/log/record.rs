@@ -7,7 +7,7 @@
 //! The checksum starts from the record's offset, so that a record inside someone's blob is not
 //! taken for a real one. A record without a body repeats the last seq; one opens each file.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::codec::Reader;
 use crate::directory::{FileKind, HEADER_BYTES};
@@ -63,40 +63,57 @@ fn parse(file: &[u8], offset: usize, seq_max: u64) -> Option<Record<'_>> {
     is_whole.then_some(Record { seq, synced, timestamp, body })
 }
 
-/// Calls `apply` with each commit after `last`, which it advances. Returns the size of a torn end.
-pub(super) fn replay(
-    file: &[u8],
-    path: &Path,
-    last: &mut SeqNo,
-    mut apply: impl FnMut(&Record) -> Result<()>,
-) -> Result<usize> {
-    let mut offset = HEADER_BYTES;
-    if parse(file, offset, u64::MAX).is_some() {
-        FileKind::Log.check_header(file, path)?;
-    }
-    while let Some(record) = parse(file, offset, u64::MAX) {
-        let expected = if record.body.is_empty() { *last } else { last.next() };
-        if record.seq > expected {
-            return Err(Error::corrupt(
-                path,
-                format!("commit {} is missing before it", last.next().0),
-            ));
-        }
-        if record.seq > *last {
-            apply(&record)?;
-            *last = record.seq;
-        }
-        offset += PREFIX_BYTES + record.body.len();
+/// A pass over the log files, oldest first.
+pub(super) struct Replay {
+    /// The last commit so far.
+    pub last: SeqNo,
+    /// Where the file before stopped being readable, if it did.
+    torn: Option<(PathBuf, usize)>,
+}
+
+fn unreadable(path: &Path, offset: usize) -> Error {
+    Error::corrupt(path, format!("the record at byte {offset} is unreadable"))
+}
+
+impl Replay {
+    pub fn after(last: SeqNo) -> Self {
+        Self { last, torn: None }
     }
 
-    // A crash tears only what was not yet synced. If a later record says otherwise, this is damage.
-    let end = file.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
-    let seq_max = last.0 + file.len() as u64;
-    if (offset + 1..end)
-        .filter_map(|later| parse(file, later, seq_max))
-        .any(|record| record.synced > *last)
-    {
-        return Err(Error::corrupt(path, format!("the record at byte {offset} is unreadable")));
+    /// Calls `apply` with each new commit in a file. Returns the size of a torn end.
+    pub fn file(
+        &mut self,
+        file: &[u8],
+        path: &Path,
+        mut apply: impl FnMut(&Record) -> Result<()>,
+    ) -> Result<usize> {
+        let mut offset = HEADER_BYTES;
+        if parse(file, offset, u64::MAX).is_some() {
+            FileKind::Log.check_header(file, path)?;
+        }
+        while let Some(record) = parse(file, offset, u64::MAX) {
+            let expected = if record.body.is_empty() { self.last } else { self.last.next() };
+            if record.seq > expected {
+                let missing = format!("commit {} is missing before it", self.last.next().0);
+                let torn = self.torn.as_ref().map(|(path, offset)| unreadable(path, *offset));
+                return Err(torn.unwrap_or_else(|| Error::corrupt(path, missing)));
+            }
+            if record.seq > self.last {
+                apply(&record).map_err(|error| error.in_file(path))?;
+                self.last = record.seq;
+            }
+            offset += PREFIX_BYTES + record.body.len();
+        }
+
+        // A crash tears only what was not yet synced. If a later record says otherwise, this is
+        // damage.
+        let end = file.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
+        let seq_max = self.last.0 + file.len() as u64;
+        let mut later = (offset + 1..end).filter_map(|later| parse(file, later, seq_max));
+        if later.any(|record| record.synced > self.last) {
+            return Err(unreadable(path, offset));
+        }
+        self.torn = (end > offset).then(|| (path.to_owned(), offset));
+        Ok(end.saturating_sub(offset))
     }
-    Ok(end.saturating_sub(offset))
 }

@@ -221,6 +221,12 @@ pub(super) fn read_values(
     Ok(Values { data, nulls })
 }
 
+/// Checks the chunks of a column whose type is no longer known.
+pub(super) fn check_dropped(file: &ChunkReader, extent: Extent, rows: usize) -> Result<()> {
+    let is_paged = file.decode(extent, |head| Ok(Reader(&head).byte()? & PAGED != 0))?;
+    if is_paged { read_values(file, extent, rows, None, 0..rows).map(drop) } else { Ok(()) }
+}
+
 /// The run of items that some rows need, and where their bytes lie among those of all.
 struct Items {
     /// Into `lengths`, for each row.

@@ -6,6 +6,7 @@
 
 mod block;
 mod block_builder;
+mod check;
 mod encoding;
 mod filter;
 mod key_table;
@@ -38,6 +39,9 @@ pub(crate) struct SegmentEntry {
     pub id: FileId,
     /// Added to every time in the file. A bulk load learns its times only as it commits.
     pub time_offset: Base,
+    /// When grace began for the oldest tombstone that one here covered or replaced, while another
+    /// segment may still hold what it hid.
+    pub supersedes_since: Option<ServerTime>,
 }
 
 pub(crate) struct Segment {
@@ -104,7 +108,7 @@ impl SpanPage {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Summary {
     pub entries: u64,
     /// Entries with values.
@@ -116,7 +120,10 @@ pub(crate) struct Summary {
     pub min_timestamp: Timestamp,
     pub max_timestamp: Timestamp,
     pub first_expiry: ServerTime,
+    /// Never, if some value has no TTL.
+    pub last_expiry: ServerTime,
     pub first_deletion: ServerTime,
+    pub last_deletion: ServerTime,
 }
 
 impl Summary {
@@ -128,8 +135,19 @@ impl Summary {
         min_timestamp: Timestamp::MAX,
         max_timestamp: Timestamp::MIN,
         first_expiry: ServerTime::NEVER,
+        last_expiry: ServerTime::MIN,
         first_deletion: ServerTime::NEVER,
+        last_deletion: ServerTime::MIN,
     };
+
+    /// When grace begins for the first of its cells.
+    pub fn first_end(&self) -> ServerTime {
+        self.first_expiry.min(self.first_deletion)
+    }
+
+    pub fn last_end(&self) -> ServerTime {
+        self.last_expiry.max(self.last_deletion)
+    }
 
     pub fn merge(self, other: &Self) -> Self {
         Self {
@@ -140,12 +158,14 @@ impl Summary {
             min_timestamp: self.min_timestamp.min(other.min_timestamp),
             max_timestamp: self.max_timestamp.max(other.max_timestamp),
             first_expiry: self.first_expiry.min(other.first_expiry),
+            last_expiry: self.last_expiry.max(other.last_expiry),
             first_deletion: self.first_deletion.min(other.first_deletion),
+            last_deletion: self.last_deletion.max(other.last_deletion),
         }
     }
 
     #[inline]
-    fn add_cell(&mut self, cell: &crate::cell::Cell) {
+    pub fn add_cell(&mut self, cell: &crate::cell::Cell) {
         self.min_timestamp = self.min_timestamp.min(cell.timestamp);
         self.max_timestamp = self.max_timestamp.max(cell.timestamp);
         match cell.deletion() {
@@ -153,16 +173,23 @@ impl Summary {
                 self.tombstones += 1;
                 self.deletes += u64::from(!deletion.cause.is_incidental());
                 self.first_deletion = self.first_deletion.min(deletion.at);
+                self.last_deletion = self.last_deletion.max(deletion.at);
             }
-            None => self.first_expiry = self.first_expiry.min(cell.life.ends_at()),
+            None => {
+                self.first_expiry = self.first_expiry.min(cell.life.ends_at());
+                self.last_expiry = self.last_expiry.max(cell.life.ends_at());
+            }
         }
     }
 
     fn shift(&mut self, offset: Base) {
         self.min_timestamp = self.min_timestamp.offset(offset.timestamp.0);
         self.max_timestamp = self.max_timestamp.offset(offset.timestamp.0);
-        for time in [&mut self.first_expiry, &mut self.first_deletion] {
-            time.0 = time.0.saturating_add(offset.written_at.0);
+        let Self { first_expiry, last_expiry, first_deletion, last_deletion, .. } = self;
+        for time in [first_expiry, last_expiry, first_deletion, last_deletion] {
+            if ![ServerTime::MIN, ServerTime::NEVER].contains(time) {
+                time.0 = time.0.saturating_add(offset.written_at.0);
+            }
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::chunk_file::{ChunkWriter, UnlistedFile};
 use crate::directory::{Directory, FileKind};
 use crate::error::Result;
 use crate::key::KeyRange;
-use crate::schema::{ColumnId, Schema};
+use crate::schema::Schema;
 use crate::span::{Level, Span};
 
 const PAGE_SPANS_MAX: usize = 512;
@@ -69,7 +69,7 @@ impl SegmentWriter {
         let (Some(first), Some(last)) = (spans.first(), spans.last()) else { return Ok(()) };
         let mut summary = Summary::EMPTY;
         for span in &spans {
-            summary.add_cell(&Cell::tombstone(ColumnId::ROW, &[], span.deletion));
+            summary.add_cell(&Cell::over_row(span.deletion));
         }
         let range = KeyRange { start: first.range.start.clone(), end: last.range.end.clone() };
         let extent =

@@ -241,10 +241,8 @@ impl Query {
     /// Plans one execution, on a snapshot that includes commit `seq`.
     pub fn instantiate(&self, execution: &Execution, seq: SeqNo) -> Result<Physical> {
         let engine = execution.engine();
-        let mut snapshots = engine.snapshots(&self.tables, seq)?;
-        if let Some(transaction) = execution.transaction {
-            snapshots.iter_mut().try_for_each(|snapshot| transaction.add_to(snapshot))?;
-        }
+        let snapshots = execution.snapshots(&self.tables, seq)?;
+        let pins = snapshots.iter().filter_map(Snapshot::pin).collect();
         let context = Context {
             snapshots,
             meter: execution.meter.clone(),
@@ -267,6 +265,6 @@ impl Query {
         }
         let plan =
             futures::executor::block_on(state.query_planner().create_physical_plan(&plan, &state))?;
-        Ok(Physical { plan, task_context: state.task_ctx() })
+        Ok(Physical { plan, task_context: state.task_ctx(), pins })
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 
 use arrow::datatypes::SchemaRef;
+use barrow_engine::Pin;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
 use futures::channel::mpsc;
@@ -28,6 +29,7 @@ const INTERRUPT_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 pub(crate) struct Physical {
     pub(super) plan: Arc<dyn ExecutionPlan>,
     pub(super) task_context: Arc<TaskContext>,
+    pub(super) pins: Vec<Pin>,
 }
 
 /// Dropping it stops the query.
@@ -37,6 +39,8 @@ pub(crate) struct Running {
     task: AbortHandle,
     shared: Arc<Shared>,
     meter: Arc<Meter>,
+    /// Rows can wait here after the scans have ended.
+    _pins: Vec<Pin>,
 }
 
 impl Physical {
@@ -55,8 +59,9 @@ impl Physical {
     }
 
     /// The batches are given the names and types of `schema`.
-    pub fn start(self, execution: &Execution, schema: SchemaRef) -> Result<Running> {
+    pub fn start(mut self, execution: &Execution, schema: SchemaRef) -> Result<Running> {
         let Execution { shared, meter, .. } = *execution;
+        let _pins = std::mem::take(&mut self.pins);
         let (mut sender, batches) = mpsc::channel(BATCHES_AHEAD);
         let task = shared.analytics()?.handle.spawn(async move {
             let end = self.send_batches(&schema, &mut sender).await;
@@ -67,6 +72,7 @@ impl Physical {
             task: task.abort_handle(),
             shared: shared.clone(),
             meter: meter.clone(),
+            _pins,
         })
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use barrow_engine::{
-    self as engine, Base, ColumnType, Commit, Datum, Key, SortedLoad, Table, TableId, TableWrite,
+    self as engine, Base, ColumnType, Datum, Key, SortedLoad, Table, TableId, TableWrite,
     Timestamp, TransactionId, Write,
 };
 use smallvec::SmallVec;
@@ -149,11 +149,7 @@ impl Writes {
             );
             written.notices.push(Report { hint: Some(hint.into()), ..warning });
         }
-        written.commit = match if commits {
-            write.commit()
-        } else {
-            Ok(Commit { tombstones: write.tombstones(), ..Commit::default() })
-        } {
+        written.commit = match if commits { write.commit() } else { write.rehearse() } {
             Err(engine::Error::Claimed(other)) => return Ok(Err(other)),
             commit => commit?,
         };

@@ -3,6 +3,7 @@
 
 mod statements;
 mod truth;
+mod undo;
 
 use barrow_engine::{Clock, ServerTime};
 use barrow_sql::Response;
@@ -11,8 +12,9 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use self::statements::{Shape, Writer};
-use self::truth::{Answer, Cell, KINDS, Place, Request, STATIC, Truth};
-use crate::harness::{Harness, START, Setup, lines, seeds};
+use self::truth::{Answer, Cause, Cell, KINDS, Place, Request, STATIC, Truth};
+use self::undo::Since;
+use crate::harness::{DATA, Harness, START, Setup, lines, seeds};
 
 const STEPS: usize = 250;
 const LONG_GRACE: i64 = 1_000_000;
@@ -21,16 +23,36 @@ const SHORT_GRACE: i64 = 4;
 /// With a long grace nothing is purged except by the model's leave, so the counts are known.
 #[test]
 fn rows_and_counts_match_the_model() {
-    seeds(40).for_each(|seed| History::run(seed, LONG_GRACE));
+    seeds(40).for_each(|seed| History::run(seed, LONG_GRACE, Undo::Never));
 }
 
 /// With a short one, what each compaction purges depends on the files, but no row may change.
 #[test]
 fn purging_never_changes_a_row() {
-    seeds(25).for_each(|seed| History::run(seed, SHORT_GRACE));
+    seeds(25).for_each(|seed| History::run(seed, SHORT_GRACE, Undo::Never));
+}
+
+#[test]
+fn undelete_restores_what_the_statements_it_names_hid() {
+    seeds(30).for_each(|seed| History::run(seed, LONG_GRACE, Undo::ByStatement));
+}
+
+#[test]
+fn undelete_restores_the_best_values_however_writes_are_backdated() {
+    seeds(15).for_each(|seed| History::run(seed, LONG_GRACE, Undo::Everything));
+}
+
+/// Which `UNDELETE`s a history has. With any, it has a view too, and its clock never steps back.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Undo {
+    Never,
+    /// Timestamps then rise, and each write has a second of its own.
+    ByStatement,
+    Everything,
 }
 
 struct History {
+    undo: Undo,
     rng: StdRng,
     shape: Shape,
     truth: Truth,
@@ -66,7 +88,7 @@ impl Drop for Log {
 }
 
 impl History {
-    fn run(seed: u64, grace: i64) {
+    fn run(seed: u64, grace: i64, undo: Undo) {
         let mut rng = StdRng::seed_from_u64(seed);
         let mut setup = Setup::new();
         let engine = &mut setup.config.engine;
@@ -81,6 +103,7 @@ impl History {
         let shape = Shape::random(&mut rng);
         let truth = Truth { has_clustering: shape.has_clustering(), ..Truth::default() };
         let mut history = Self {
+            undo,
             rng,
             shape,
             truth,
@@ -96,8 +119,15 @@ impl History {
         let mut db = setup.open();
         history.execute(&mut db, &history.shape.create_table());
         history.execute(&mut db, &format!("ALTER TABLE t WITH gc_grace_seconds = {grace}"));
-        for _ in 0..STEPS {
+        if let Some(view) = history.shape.create_view().filter(|_| undo != Undo::Never) {
+            history.execute(&mut db, &view);
+        }
+        for step in 1..=STEPS {
             db = history.step(db);
+            // That also holds the view against the table.
+            if step % 50 == 0 {
+                assert_eq!(db.setup.problems_in(DATA), [""; 0]);
+            }
         }
         history.read_open_queries();
     }
@@ -116,13 +146,19 @@ impl History {
     fn step(&mut self, mut db: Harness) -> Harness {
         match self.rng.random_range(0..100) {
             0..45 => self.write(&mut db),
+            45..55 if self.undo != Undo::Never => self.undelete(&mut db),
             45..80 => self.query(&mut db),
             80..86 => {
-                let jump = self.rng.random_range(if self.grace == LONG_GRACE { -2 } else { 0 }..5);
+                let may_step_back = self.grace == LONG_GRACE && self.undo == Undo::Never;
+                let jump = self.rng.random_range(if may_step_back { -2 } else { 0 }..5);
                 self.set_clock(&db, self.now + jump);
             }
             86..92 => drop(self.execute(&mut db, "FLUSH")),
             92..97 => self.compact(&mut db),
+            97 if self.grace == LONG_GRACE && self.rng.random_ratio(1, 5) => {
+                self.execute(&mut db, "PURGE TABLE t");
+                self.truth.purge(self.now);
+            }
             97 if self.grace == LONG_GRACE && self.rng.random() => {
                 self.set_clock(&db, self.latest);
                 self.execute(&mut db, "ALTER TABLE t WITH gc_grace_seconds = 0");
@@ -132,6 +168,8 @@ impl History {
                     &format!("ALTER TABLE t WITH gc_grace_seconds = {LONG_GRACE}"),
                 );
                 self.truth.purge(self.now);
+                // A delete in the very microsecond of a purge could not be undone.
+                self.set_clock(&db, self.now + 1);
             }
             98 => {
                 self.read_open_queries();
@@ -166,9 +204,14 @@ impl History {
 
     fn write(&mut self, db: &mut Harness) {
         self.floor += self.rng.random_range(0..2);
-        let timestamp = self.floor + self.rng.random_range(0..8);
-        let (ttl, choice) =
+        let mut timestamp = self.floor + self.rng.random_range(0..8);
+        let (mut ttl, choice) =
             (*[0, 0, 0, 2, 3, 9].choose(&mut self.rng).unwrap(), self.rng.random_range(0..20));
+        if self.undo == Undo::ByStatement {
+            self.set_clock(db, self.now + 1);
+            (timestamp, ttl) = (2 * self.now, ttl * ttl);
+        }
+        let values = (self.undo == Undo::ByStatement).then(|| self.truth.live_values(self.now));
         let before = self.truth.visible_keys(self.now);
         let mut writer = Writer {
             shape: &self.shape,
@@ -177,6 +220,7 @@ impl History {
             timestamp,
             now: self.now,
             ttl,
+            cause: Cause::Delete,
         };
         let sql = match choice {
             0..8 => writer.insert(),
@@ -185,12 +229,28 @@ impl History {
             14..17 => writer.delete_rows(),
             _ => writer.delete_span(),
         };
+        self.truth.note_hidden(values.unwrap_or_default(), self.now);
         let response = self.execute(db, &sql);
         if response.command() == "DELETE" {
             let after = self.truth.visible_keys(self.now);
             let hidden = before.iter().filter(|key| !after.contains(key)).count();
             assert_eq!(response.row_count(), Some(hidden as u64));
         }
+    }
+
+    fn undelete(&mut self, db: &mut Harness) {
+        let (clause, stretches) = self.shape.key_range(&mut self.rng);
+        let second = self.now - self.rng.random_range(0..40);
+        let (since, text) = match self.undo {
+            Undo::Everything => (Since::Ever, " SINCE '2000-01-01'".into()),
+            _ if self.rng.random_ratio(2, 3) => (Since::Latest, String::new()),
+            _ => (Since::Second(second), format!(" SINCE {}", START.0 / 1000 + second * 1000)),
+        };
+        let sql = format!("UNDELETE FROM t{clause}{text}");
+        let rows = self.truth.undelete(&stretches, since, self.now);
+        let preview = lines(&mut self.execute(db, &format!("EXPLAIN {sql}"))).unwrap();
+        assert!(preview.contains(&format!("Rows affected: {rows}")), "{rows} in {preview:?}");
+        assert_eq!(self.execute(db, &sql).row_count(), Some(rows as u64));
     }
 
     fn query(&mut self, db: &mut Harness) {

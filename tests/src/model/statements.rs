@@ -5,8 +5,8 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
 use super::truth::{
-    AFTER, BEFORE, Cell, FIRST_ROW, MARKER, Place, ROW, Request, STATIC, Span, Stretch, Truth,
-    place,
+    AFTER, BEFORE, Cause, Cell, FIRST_ROW, MARKER, Place, ROW, Request, STATIC, Span, Stretch,
+    Truth, place,
 };
 
 const KEY_COLUMNS: [&str; 3] = ["p", "c", "d"];
@@ -160,6 +160,25 @@ impl Shape {
         }
     }
 
+    /// A view keyed by `a`, unless the table has statics, which no view takes.
+    pub fn create_view(&self) -> Option<String> {
+        let key = [&["a"], &KEY_COLUMNS[..self.key.len()]].concat();
+        let present: Vec<_> = key.iter().map(|name| format!("{name} IS NOT NULL")).collect();
+        (!self.columns.contains(&"s")).then(|| {
+            let (present, key) = (present.join(" AND "), key.join(", "));
+            format!(
+                "CREATE MATERIALIZED VIEW v AS SELECT * FROM t WHERE {present} PRIMARY KEY ({key})"
+            )
+        })
+    }
+
+    /// A `WHERE` clause that is a key range, and its keys.
+    pub fn key_range(&self, rng: &mut StdRng) -> (String, Vec<Stretch>) {
+        let selection =
+            self.selection(rng.random_range(0..=self.key.len()), rng.random_ratio(1, 3), true, rng);
+        (selection.clause(), selection.stretches)
+    }
+
     /// The text of a query and the items that it selects.
     pub fn query(&self, rng: &mut StdRng) -> (String, Vec<String>, Request) {
         let selection =
@@ -207,6 +226,8 @@ pub struct Writer<'a> {
     pub timestamp: i64,
     pub now: i64,
     pub ttl: i64,
+    /// Of the tombstones that it writes next.
+    pub cause: Cause,
 }
 
 impl Writer<'_> {
@@ -224,8 +245,8 @@ impl Writer<'_> {
             Some(self.now)
         };
         let key = if column == "s" { vec![key[0], STATIC] } else { key.clone() };
-        let cell =
-            Cell { column, element, timestamp, value, ends_at, ttl: value.map_or(0, |_| self.ttl) };
+        let (ttl, cause) = (value.map_or(0, |_| self.ttl), self.cause);
+        let cell = Cell { column, element, timestamp, value, ends_at, ttl, cause };
         self.truth.cells.entry(key).or_default().push(cell);
     }
 
@@ -259,6 +280,7 @@ impl Writer<'_> {
     /// Assigns a random value, and returns its literal.
     fn assign(&mut self, keys: &[Place], column: &'static str) -> String {
         let is_null = self.rng.random_ratio(1, 4);
+        self.cause = if is_null { Cause::Null } else { Cause::Overwrite };
         if matches!(column, "m" | "tags") {
             keys.iter().for_each(|key| self.push(key, column, None, None, self.timestamp - 1));
             return if is_null { "NULL".into() } else { self.elements(keys, column) };
@@ -318,10 +340,12 @@ impl Writer<'_> {
                     format!("{column} = {column} + {}", self.elements(&keys, column))
                 }
                 ("m" | "tags", 1) => {
+                    self.cause = Cause::Delete;
                     self.push_all(&keys, column, Some(element), None);
                     format!("{column} = {column} - {{{element}}}")
                 }
                 ("m", 2) => {
+                    self.cause = Cause::Null;
                     let value = self.rng.random::<bool>().then_some(7);
                     self.push_all(&keys, column, Some(element), value);
                     format!("m[{element}] = {}", if value.is_some() { "7" } else { "NULL" })

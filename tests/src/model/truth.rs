@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::undo::Hiding;
+
 /// A key or a bound as numbers that sort in key order. Descending values are negated.
 pub type Place = Vec<i64>;
 pub type Stretch = std::ops::Range<Place>;
@@ -19,7 +21,14 @@ pub const KINDS: [&str; 6] = ["partition", "row", "range", "cell", "collection",
 pub const ROW: &str = "(row)";
 pub const MARKER: &str = "(marker)";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    Overwrite,
+    Null,
+    Delete,
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Cell {
     pub column: &'static str,
     pub element: Option<i64>,
@@ -29,15 +38,17 @@ pub struct Cell {
     /// When it was deleted or expires, in seconds.
     pub ends_at: Option<i64>,
     pub ttl: i64,
+    /// Of a tombstone.
+    pub cause: Cause,
 }
 
 impl Cell {
-    fn is_live(&self, now: i64) -> bool {
+    pub fn is_live(&self, now: i64) -> bool {
         self.value.is_some() && self.ends_at.is_none_or(|end| now < end)
     }
 
     /// Cassandra's order. Values compare as unsigned bytes, which puts negative ones on top.
-    fn rank(&self) -> impl Ord {
+    pub fn rank(&self) -> impl Ord {
         (
             self.timestamp,
             self.ends_at.is_some(),
@@ -63,6 +74,7 @@ pub struct Truth {
     pub has_clustering: bool,
     pub cells: BTreeMap<Place, Vec<Cell>>,
     pub spans: Vec<Span>,
+    pub hidings: Vec<Hiding>,
 }
 
 /// What a scan is asked.
@@ -85,7 +97,7 @@ pub struct Answer {
     pub by_partition: BTreeMap<i64, u64>,
 }
 
-fn is_static(key: &Place) -> bool {
+pub fn is_static(key: &Place) -> bool {
     key[1] == STATIC
 }
 
@@ -149,7 +161,7 @@ impl Truth {
         winners.values().filter(stands).map(|cell| (*cell).clone()).collect()
     }
 
-    fn live_cells(&self, key: &Place, now: i64) -> Vec<Cell> {
+    pub fn live_cells(&self, key: &Place, now: i64) -> Vec<Cell> {
         self.row(key).into_iter().filter(|cell| cell.is_live(now)).collect()
     }
 
@@ -158,6 +170,7 @@ impl Truth {
         self.cells =
             self.cells.keys().map(|key| (key.clone(), self.live_cells(key, now))).collect();
         self.spans.clear();
+        self.hidings.clear();
     }
 
     /// The highest timestamp of anything that ended at or before `horizon`.
