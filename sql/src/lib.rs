@@ -69,5 +69,5 @@ pub use roles::Login;
 pub use session::{Cursor, Formats, Portal, STALE_PLAN, Session, TransactionState};
 pub use settings::Config;
 pub use statistics::{Alarms, Totals};
-pub use syntax::{STATEMENT_BYTES_MAX, Script, ScriptStatement, Statement};
+pub use syntax::{STATEMENT_BYTES_MAX, Script, ScriptStatement, Statement, spelled};
 pub use value::{TextColumn, Value, column_type_of};

@@ -106,11 +106,6 @@ impl Response {
         Self { command, ..self }
     }
 
-    pub(crate) fn with_notices(mut self, notices: impl IntoIterator<Item = Report>) -> Self {
-        self.notices.extend(notices);
-        self
-    }
-
     /// `meter` is that of the statement, if it has one.
     #[inline]
     pub(crate) fn observed(mut self, call: Call, meter: Option<&Arc<Meter>>) -> Self {
@@ -167,8 +162,8 @@ impl Response {
             if let Some(meter) = self.meter.take().filter(|_| step.is_ok()) {
                 self.notices.extend(meter.warnings());
             }
-            if let (Some(call), Err(error)) = (self.call.take(), &step) {
-                call.fail(error, None);
+            if let (Some(call), Err(_)) = (self.call.take(), &step) {
+                call.fail(None);
             }
         }
         if let (Ok(Step::Rows(batch)), Some(count)) = (&step, &mut self.count)

@@ -1,7 +1,7 @@
 //! The system views, against what reads count and what files hold.
 
 use barrow_engine::Kind;
-use barrow_sql::Value;
+use barrow_sql::{Client, Origin, Value, code};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
@@ -141,9 +141,8 @@ fn one_query_ranks_unflushed_partitions_by_kind_and_by_read_cost() {
     let mut db = Harness::new();
     db.run("CREATE TABLE t (p int, c int, PRIMARY KEY (p, c))");
     for first in (0..100_000).step_by(10_000) {
-        db.run(&format!(
-            "INSERT INTO t SELECT value, 0 FROM generate_series({first}, {first} + 9999)"
-        ));
+        let last = first + 9999;
+        db.run(&format!("INSERT INTO t SELECT value, 0 FROM generate_series({first}, {last})"));
     }
     db.run("INSERT INTO t SELECT 7, value FROM generate_series(1, 500)");
     for c in 1..=30 {
@@ -183,9 +182,11 @@ fn reclaimable_bytes_foretell_what_a_purge_frees() {
             panic!()
         };
         assert_near(100 * reclaimable / bytes, share, 3, delete);
-        let schedule =
-            db.query("SELECT purgeable_at, reclaimable_bytes FROM system.purge_schedule");
-        assert_eq!(schedule, [format!("2030-04-21 00:00:00+00 {reclaimable}")], "{delete}");
+        let on_time =
+            "SELECT reclaimable_bytes FROM system.purge_schedule WHERE purgeable_at = '2030-04-21'";
+        assert_near(db.number(on_time), reclaimable, 1, delete);
+        let blockers = db.query("SELECT reason, expected_at FROM system.purge_blockers");
+        assert_eq!(blockers, ["grace 2030-04-21 00:00:00+00"], "{delete}");
 
         db.advance(11 * DAY);
         db.database.engine().maintain().unwrap();
@@ -245,6 +246,9 @@ fn statements_keep_no_literal() {
             "BEGIN BATCH DELETE FROM t WHERE k = ?; ... APPLY BATCH",
         ),
         ("SET application_name TO \"secret\"", "SET application_name TO ?"),
+        ("CREATE ROLE ann ADMIN PASSWORD 'secret'", "CREATE ROLE ..."),
+        ("create user ann with superuser encrypted password = $x$secret$x$", "create user ..."),
+        ("ALTER ROLE IF EXISTS 'ann' PASSWORD E'secret'", "ALTER ROLE ..."),
         ("ALTER TABLE t WITH comment = secret", "ALTER TABLE t WITH comment = ?"),
     ] {
         let mut db = Harness::new();
@@ -280,4 +284,101 @@ fn statement_statistics_are_bounded_and_keep_the_worst() {
     };
     assert_eq!(db.query(&by("tombstones_written")), ["INSERT INTO t VALUES (?, ?), ... 1 t"]);
     assert_eq!(db.query(&by("calls")), ["SELECT v FROM t WHERE k = ? 3000 t"]);
+}
+
+#[test]
+fn copies_and_cursors_are_counted_too() {
+    let mut db = Harness::new();
+    db.run("CREATE TABLE t (k int PRIMARY KEY, v int) WITH tombstone_warn_threshold = 1");
+    let prepared = db.session.prepare("COPY t FROM STDIN CSV").unwrap();
+    let mut copy = db.session.start_copy(&prepared).unwrap();
+    copy.write(b"1,\n2,\n3,3\n").unwrap();
+    db.session.finish_copy(copy).unwrap();
+    db.run("COPY t TO STDOUT; BEGIN; DECLARE c CURSOR FOR SELECT v FROM t; FETCH 1 c; FETCH ALL c; COMMIT");
+    assert_eq!(
+        db.query(
+            "SELECT statement, cell_written, cell_read, warnings FROM system.statement_stats
+                  WHERE tombstones_written + tombstones_read > 0"
+        ),
+        [
+            "COPY t FROM STDIN CSV 2 0 0",
+            "COPY t TO STDOUT 0 2 1",
+            "DECLARE c CURSOR FOR SELECT v FROM t 0 2 1"
+        ]
+    );
+}
+
+#[test]
+fn only_an_admin_sees_keys() {
+    let mut db = Harness::new();
+    db.run("CREATE ROLE root ADMIN PASSWORD 'one'; CREATE ROLE writer READ WRITE PASSWORD 'two'");
+    db.run("CREATE TABLE t (k text PRIMARY KEY); DELETE FROM t WHERE k = 'secret'; FLUSH");
+    let origin = Origin::Network { is_authenticated: true, files: None };
+    let mut writer =
+        db.database.session_for(Client { user: "writer".into(), origin, ..Client::default() });
+    let mut refused = Vec::new();
+    for view in db.query(
+        "SELECT table_name FROM information_schema.tables WHERE table_schema = 'system' ORDER BY 1",
+    ) {
+        match writer
+            .execute(&format!("SELECT * FROM system.{view}"), &[])
+            .and_then(|mut rows| rows.rows())
+        {
+            Ok(rows) => {
+                assert!(!rows.is_empty() && !format!("{rows:?}").contains("secret"), "{view}")
+            }
+            Err(error) => refused.push((view, error.code)),
+        }
+    }
+    assert_eq!(
+        refused,
+        ["partition_stats", "tombstones"].map(|view| (view.into(), code::NO_PRIVILEGE))
+    );
+}
+
+const BLOCKERS: &str = "SELECT segment, reason, blocker, expected_at FROM system.purge_blockers";
+
+#[test]
+fn only_older_data_under_the_same_key_is_named_as_a_blocker() {
+    let mut db = Harness::new();
+    db.run("CREATE TABLE t (k int PRIMARY KEY) WITH gc_grace_seconds = 10 AND purge_deadline_seconds = 1000");
+    db.run("DELETE FROM t WHERE k = 2; FLUSH; INSERT INTO t VALUES (1), (3) USING TIMESTAMP 1");
+    db.advance(10);
+    assert_eq!(db.query(BLOCKERS), [""; 0]);
+
+    db.run("INSERT INTO t VALUES (2) USING TIMESTAMP 1");
+    let blocked = "SELECT reason, blocker, expected_at BETWEEN now() AND now() + interval '1000 seconds' FROM system.purge_blockers";
+    assert_eq!(db.query(blocked), ["overlap memtable t"]);
+    db.run("FLUSH");
+    let older = db.query("SELECT segment FROM system.segments WHERE tombstones = 0").remove(0);
+    assert_eq!(db.query(blocked), [format!("overlap {older} t")]);
+}
+
+#[test]
+fn a_permanent_row_blocks_only_the_expired_window_that_hides_part_of_it() {
+    let mut db = Harness::new();
+    db.run("CREATE TABLE t (k int PRIMARY KEY, v int, w int) WITH gc_grace_seconds = 0; INSERT INTO t VALUES (17, 0, 0)");
+    for window in 0..30 {
+        db.run(&format!("INSERT INTO t (k, v) VALUES ({window}, 1) USING TTL 60; FLUSH"));
+    }
+    db.advance(60);
+    let segments = db.query("SELECT segment FROM system.segments");
+    let blocked = db.query("SELECT segment, reason, blocker FROM system.purge_blockers");
+    assert_eq!(blocked, [format!("{} overlap {}", segments[17], segments[0])]);
+    let worth_keeping =
+        db.query("SELECT segment FROM system.segments WHERE reclaimable_bytes < bytes");
+    assert_eq!(worth_keeping, segments[..1]);
+}
+
+#[test]
+fn a_reader_that_holds_purged_rows_is_named() {
+    let mut db = Harness::new();
+    db.run("CREATE TABLE t (k int PRIMARY KEY); INSERT INTO t VALUES (1), (2); FLUSH");
+    let segment = db.query("SELECT segment FROM system.segments").remove(0);
+    let mut reader = db.database.session_for(Client { process_id: 77, ..Client::default() });
+    let rows = reader.execute("SELECT * FROM t", &[]).unwrap();
+    db.run("DELETE FROM t WHERE k = 1; PURGE TABLE t");
+    assert_eq!(db.query(BLOCKERS), [format!("{segment} reader session 77 NULL")]);
+    drop(rows);
+    assert_eq!(db.query(BLOCKERS), [""; 0]);
 }

@@ -50,7 +50,7 @@ impl Session {
                         && catalog_version != self.shared.engine.catalog_version() => {}
                 Err(error) => {
                     call.unwrap_or_else(|| prepared.statistics.begin())
-                        .fail(&error, self.last_meter.as_deref());
+                        .fail(self.last_meter.as_deref());
                     return Err(self.fail_in(&prepared.statement, error));
                 }
             }
@@ -296,7 +296,7 @@ impl Session {
         match self.commit_copy(copy) {
             Ok(response) => Ok(response.observed(call, Some(&meter))),
             Err(error) => {
-                call.fail(&error, Some(&meter));
+                call.fail(Some(&meter));
                 Err(self.fail(error))
             }
         }

@@ -9,7 +9,6 @@ use barrow_engine::{Counts, Kind};
 use sha2::{Digest, Sha256};
 
 use super::TableAlarms;
-use crate::error::Error;
 use crate::meter::{Alarm, Meter};
 
 /// Reading the clock twice would add a twentieth to a key lookup. So once a statement has run often
@@ -190,7 +189,7 @@ impl Call {
         }
     }
 
-    pub fn fail(self, _: &Error, meter: Option<&Meter>) {
+    pub fn fail(self, meter: Option<&Meter>) {
         self.entry.0.errors.fetch_add(1, Relaxed);
         self.end(meter);
     }

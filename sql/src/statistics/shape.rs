@@ -3,7 +3,7 @@
 //! ```text
 //! INSERT INTO t (k, v) VALUES (1, {'a', 'b'}), (2, NULL)    INSERT INTO t (k, v) VALUES (?, {...}), ...
 //! DELETE FROM t WHERE k IN (1, 2, $1) AND c > -5            DELETE FROM t WHERE k IN (...) AND c > ?
-//! ALTER ROLE ann PASSWORD "secret"                          ALTER ROLE ...
+//! ALTER ROLE ann PASSWORD 'secret'                          ALTER ROLE ...
 //! ```
 //!
 //! Only words and signs are ever copied, so a kind of literal that is new to this file is left out.
@@ -235,7 +235,7 @@ impl<'a, I: Iterator<Item = &'a Token>> Writer<'a, I> {
             None => self.put(&word.value),
             Some(_) => self.put(&format!("\"{}\"", word.value.replace('"', "\"\""))),
         }
-        // A password may be spelled like a name.
+        // Nothing after this is kept, however a password may be spelled.
         if matches!(before, Some(CREATE | ALTER)) && is_one_of(word, &["role", "user", "group"]) {
             self.tokens.by_ref().for_each(drop);
             self.put(MORE);

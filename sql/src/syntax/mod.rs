@@ -99,7 +99,7 @@ pub(crate) fn batch_ends(text: &str) -> (bool, bool) {
 }
 
 /// A name in quotes if its letter case or its characters need them.
-pub(crate) fn spelled(name: &str) -> String {
+pub fn spelled(name: &str) -> String {
     let is_plain = name.starts_with(|c: char| c.is_ascii_lowercase())
         && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
     if is_plain { name.into() } else { format!("\"{}\"", name.replace('"', "\"\"")) }

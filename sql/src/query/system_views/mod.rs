@@ -29,11 +29,12 @@ use crate::restriction::Comparison;
 use crate::scope::Scope;
 use crate::statistics::Statistics;
 
-static VIEWS: LazyLock<[Definition; 7]> = LazyLock::new(|| {
+static VIEWS: LazyLock<[Definition; 8]> = LazyLock::new(|| {
     let view = |name, subject, rows| Definition { name, subject, rows };
     [
         view("last_statement", Subject::Statements, statements::last_statement()),
         view("partition_stats", Subject::Keys, storage::partition_stats()),
+        view("purge_blockers", Subject::Tables, storage::purge_blockers()),
         view("purge_schedule", Subject::Tables, storage::purge_schedule()),
         view("segments", Subject::Tables, storage::segments()),
         view("statement_stats", Subject::Statements, statements::statement_stats()),

@@ -57,9 +57,9 @@ pub(super) fn table_stats() -> Box<dyn Rows> {
         .count("segments", |_, row| row.segments.len() as u64)
         .count("unflushed_bytes", |_, row| row.unflushed_bytes)
         .count("history_bytes", |_, row| row.history_bytes)
-        .count("gc_grace_seconds", |table, _| table.options().gc_grace_seconds.into())
-        .count("purge_deadline_seconds", |table, _| table.options().purge_deadline_seconds.into())
-        .flag("undelete", |table, _| table.options().undelete)
+        .count("gc_grace_seconds", |table, _| table.retention().gc_grace_seconds.into())
+        .count("purge_deadline_seconds", |table, _| table.retention().purge_deadline_seconds.into())
+        .flag("undelete", |table, _| table.retention().undelete)
         .text(WARN_THRESHOLD, |table, _| {
             Some(table.options().tombstone_warn_threshold?.to_string().into())
         })
@@ -113,5 +113,14 @@ pub(super) fn purge_schedule() -> Box<dyn Rows> {
         .time("purgeable_at", |_, slot| Some(slot.purgeable_at))
         .count("tombstones", |_, slot| slot.tombstones)
         .count("reclaimable_bytes", |_, slot| slot.bytes())
+        .finish()
+}
+
+pub(super) fn purge_blockers() -> Box<dyn Rows> {
+    View::of_each_table(|snapshot| stream::once(async move { Ok(snapshot.purge_blockers()?) }))
+        .text("segment", |_, row| Some(row.segment?.segment_name().into()))
+        .text("reason", |_, row| Some(row.reason.name().into()))
+        .text("blocker", |_, row| row.blocker.as_deref().map(Into::into))
+        .time("expected_at", |_, row| row.expected_at)
         .finish()
 }

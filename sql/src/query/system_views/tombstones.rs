@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use barrow_engine::{Cause, FileId, Level, Snapshot, StoredTombstone, StoredTombstones, Table};
+use barrow_engine::{
+    Cause, FileId, Level, ServerTime, Snapshot, StoredTombstone, StoredTombstones, Table,
+};
 use futures::{Stream, stream};
 
 use super::Rows;
@@ -21,6 +23,7 @@ pub(super) fn cause_name(table: &Table, cause: Option<Cause>) -> &'static str {
 struct Row {
     segment: Option<FileId>,
     stored: StoredTombstone,
+    purgeable_at: ServerTime,
 }
 
 impl Row {
@@ -35,9 +38,15 @@ impl Row {
 }
 
 fn rows(snapshot: Snapshot) -> impl Stream<Item = Result<Vec<Row>>> {
-    stream::iter(snapshot.stored_tombstones().map(|found| {
+    let retention = snapshot.table.retention();
+    stream::iter(snapshot.stored_tombstones().map(move |found| {
         let StoredTombstones { segment, tombstones } = found?;
-        Ok(tombstones.into_iter().map(|stored| Row { segment, stored }).collect())
+        let row = |stored: StoredTombstone| Row {
+            segment,
+            purgeable_at: retention.grace_ends_at(stored.tombstone.since),
+            stored,
+        };
+        Ok(tombstones.into_iter().map(row).collect())
     }))
 }
 
@@ -56,9 +65,7 @@ pub(super) fn tombstones() -> Box<dyn Rows> {
             Some(table.schema.column(row.stored.tombstone.column?)?.name.as_str().into())
         })
         .time("deleted_at", |_, row| Some(row.stored.tombstone.since))
-        .time("purgeable_at", |table, row| {
-            Some(table.options().grace_ends_at(row.stored.tombstone.since))
-        })
+        .time("purgeable_at", |_, row| Some(row.purgeable_at))
         .text("segment", |_, row| Some(row.segment?.segment_name().into()))
         .finish()
 }
