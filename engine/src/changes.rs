@@ -10,7 +10,7 @@ use crate::key::{KEY_BYTES_MAX, KeyRange};
 use crate::log::PREFIX_BYTES;
 use crate::memtable::Memtable;
 use crate::mutation::{self, Mutation};
-use crate::reconcile::{reconcile, reconcile_finding_deleted};
+use crate::reconcile::take_deleted;
 use crate::row::{self, Base};
 use crate::segment::{Segment, SegmentEntry, SegmentWriter};
 use crate::sorter::Sorter;
@@ -33,8 +33,6 @@ pub(crate) struct Changes<'a> {
     /// What no longer fitted in the record.
     overflow: Option<Box<Overflow>>,
     pub segments: Vec<NewSegment>,
-    /// Whether a tombstone hid a value as the overflow was merged.
-    hid_own_value: bool,
 }
 
 struct Overflow {
@@ -89,7 +87,6 @@ impl<'a> Changes<'a> {
             tombstones: Counts::default(),
             overflow: None,
             segments: Vec::new(),
-            hid_own_value: false,
         }
     }
 
@@ -164,34 +161,40 @@ impl<'a> Changes<'a> {
         self.move_to_overflow()?;
         let overflow = self.overflow.take().expect("it was just filled");
         let core = self.core;
-        if let Some(file) = core.blocking(|| self.write_segment(*overflow))? {
+        for file in core.blocking(|| self.write_segments(*overflow))? {
             self.segments.push(NewSegment::open(core, self.table, file, Base::default())?);
         }
         Ok(())
     }
 
-    fn write_segment(
-        &mut self,
-        Overflow { rows, spans }: Overflow,
-    ) -> Result<Option<UnlistedFile>> {
+    /// What the commit both writes and deletes goes in a second segment, for `UNDELETE` to find.
+    fn write_segments(&self, Overflow { rows, spans }: Overflow) -> Result<Vec<UnlistedFile>> {
         let (schema, covers) = (&self.table.schema, Covers::new(&spans, &KeyRange::all()));
-        let mut segment =
-            SegmentWriter::create(&self.core.directory, schema, self.table.block_rows)?;
+        let create = || SegmentWriter::create(&self.core.directory, schema, self.table.block_rows);
+        let (mut segment, mut beneath) = (create()?, None);
         let join = |_: &[u8], row: &mut Vec<u8>, later: &[u8]| {
             let (earlier, mut cells) = (std::mem::take(row), Cells::new());
             row::decode(&earlier, &mut cells).and_then(|()| row::decode(later, &mut cells))?;
-            self.hid_own_value |= reconcile_finding_deleted(&mut cells, None, schema);
+            let deleted = take_deleted(&mut cells, None, schema);
+            cells.extend(deleted);
             row::encode(&cells, row);
             Ok(())
         };
         rows.finish(join, |key, row| {
             let mut cells = Cells::new();
             row::decode(row, &mut cells)?;
-            reconcile(&mut cells, None, schema);
+            let deleted = take_deleted(&mut cells, None, schema);
+            if !deleted.is_empty() {
+                match &mut beneath {
+                    Some(beneath) => beneath,
+                    None => beneath.insert(create()?),
+                }
+                .push_row(key, &deleted)?;
+            }
             segment.push_row(key, &cells)
         })?;
         covers.pieces.into_iter().try_for_each(|piece| segment.push_span(piece))?;
-        segment.finish()
+        [segment].into_iter().chain(beneath).filter_map(|it| it.finish().transpose()).collect()
     }
 
     /// The changes alone, to be read.
@@ -207,9 +210,10 @@ impl<'a> Changes<'a> {
 
     pub fn hides_own_value(&mut self) -> Result<bool> {
         let sources = self.sources()?;
-        let mut hides = self.hid_own_value;
+        let mut hides = false;
         sources.for_each_version(KeyRange::all(), |_, cells, cover| {
-            hides |= reconcile_finding_deleted(cells, cover, &sources.schema);
+            hides |=
+                take_deleted(cells, cover, &sources.schema).iter().any(|cell| !cell.is_deleted());
             Ok(())
         })?;
         Ok(hides)

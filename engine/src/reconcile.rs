@@ -69,16 +69,21 @@ pub(crate) fn reconcile_noting<'a>(
     cells.truncate(kept);
 }
 
-/// Like [`reconcile`], and returns whether a `DELETE` or a NULL hid a value.
-pub(crate) fn reconcile_finding_deleted(
-    cells: &mut Cells,
+/// Like [`reconcile`], and returns the row that its `DELETE`s and NULLs hide.
+pub(crate) fn take_deleted<'a>(
+    cells: &mut Cells<'a>,
     cover: Option<Deletion>,
     schema: &Schema,
-) -> bool {
-    let mut found = false;
+) -> Cells<'a> {
+    let is_delete = |deletion: Deletion| deletion.cause != Cause::Overwrite;
+    let mut deleted = Cells::new();
     reconcile_noting(cells, cover, schema, |losers, hider| {
-        found |= hider.is_some_and(|hider| hider.cause != Cause::Overwrite)
-            && losers.iter().any(|cell| !cell.is_deleted());
+        if hider.is_some_and(is_delete) {
+            deleted.extend(
+                losers.iter().filter(|cell| !cell.deletion().is_some_and(is_delete)).copied(),
+            );
+        }
     });
-    found
+    reconcile(&mut deleted, None, schema);
+    deleted
 }

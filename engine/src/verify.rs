@@ -44,7 +44,8 @@ pub fn verify(path: &Path, options: &Options) -> Result<Verified> {
         for table in manifest.tables.iter_mut().filter(|_| !verified.problems.is_empty()) {
             (table.segments, table.history) = Default::default();
         }
-        match recovery::load(directory, manifest, options, share) {
+        let opened = recovery::load(directory, manifest, options, share);
+        match opened.and_then(|core| core.log.check_files().map(|()| core)) {
             Err(error) if verified.problems.is_empty() => Err(error),
             opened => Ok((verified, opened)),
         }

@@ -90,6 +90,21 @@ fn verify_names_the_file_of_any_flipped_bit() {
 }
 
 #[test]
+fn verify_finds_damage_in_a_closed_log_that_costs_no_commit() {
+    let mut db = Harness::new();
+    db.run("CREATE TABLE t (k int PRIMARY KEY); INSERT INTO t VALUES (1); FLUSH");
+    let setup = db.setup.clone();
+    drop(db);
+    let name = setup.file_names(DATA).into_iter().find(|name| name.ends_with(".log")).unwrap();
+    let changes: [fn(&mut Vec<u8>); 2] = [|bytes| bytes[20] ^= 1, |bytes| bytes.extend([0, 0, 1])];
+    for change in changes {
+        let damaged = with_changed_file(&setup, &name, change);
+        assert!(damaged.problems_in(DATA).concat().contains(&name));
+        damaged.open().expect("SELECT k FROM t", &["1"]);
+    }
+}
+
+#[test]
 fn verify_names_every_file_that_is_missing_or_cut_short() {
     let setup = varied_database();
     let names = setup.file_names(DATA);

@@ -226,7 +226,9 @@ fn completed(
         // No delete is left in part, so none needs to be barred from being undone.
         change.forgotten_through = ServerTime::MIN;
     } else if let Some(horizon) = purged_through {
-        change.forgotten_through = change.forgotten_through.max(horizon);
+        let deletions = inputs.segments.iter().map(|segment| segment.summary.last_deletion);
+        let through = deletions.map(|last| last.min(horizon));
+        change.forgotten_through = through.fold(change.forgotten_through, Ord::max);
     }
     change
 }

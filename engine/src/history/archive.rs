@@ -100,7 +100,8 @@ impl Archive {
         *since = since.iter().copied().chain(supersedes.then_some(at)).min();
         let is_kept = at > self.horizon || supersedes && self.horizon != ServerTime::NEVER;
         if !is_kept {
-            self.archived.forgotten_through = self.horizon.min(self.now);
+            let through = super::forgotten_through(at, self.horizon, self.now);
+            self.archived.forgotten_through = self.archived.forgotten_through.max(through);
         }
         is_kept
     }

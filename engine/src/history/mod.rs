@@ -101,6 +101,12 @@ fn horizon(options: &TableOptions, now: ServerTime) -> ServerTime {
     if options.undelete { options.grace_horizon(now) } else { ServerTime::NEVER }
 }
 
+/// The last delete that cannot be undone once what was hidden through `at` is let go. A table that
+/// keeps nothing also lets go of what tells later deletes from earlier ones.
+fn forgotten_through(at: ServerTime, horizon: ServerTime, now: ServerTime) -> ServerTime {
+    if horizon == ServerTime::NEVER { now } else { at.min(horizon) }
+}
+
 /// The two series of records in a file, each in key order.
 #[derive(Clone, Copy, PartialEq)]
 enum Series {

@@ -44,10 +44,13 @@ impl Core {
         } else if !forgets {
             return Ok(());
         }
+        let removed = spent.iter().chain(&merged).map(|file| file.entry);
+        let last =
+            removed.clone().map(|entry| entry.last_hidden_at).fold(ServerTime::MIN, Ord::max);
         let change = FileChange {
             history: self.merge_history(&merged, horizon)?,
-            removed: spent.iter().chain(&merged).map(|file| file.entry.id).collect(),
-            forgotten_through: horizon.min(now),
+            removed: removed.map(|entry| entry.id).collect(),
+            forgotten_through: super::forgotten_through(last, horizon, now),
             ..FileChange::default()
         };
         self.change_files(vec![(table, change)])

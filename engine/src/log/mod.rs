@@ -181,6 +181,17 @@ impl Log {
         })
     }
 
+    /// Reads a log that was opened to be read once more, for damage that cost no commit.
+    pub fn check_files(&self) -> Result<()> {
+        let mut logs =
+            self.directory.list()?.into_iter().filter(|(kind, _)| *kind == FileKind::Log);
+        logs.try_for_each(|(kind, id)| {
+            let path = self.directory.path(kind, id);
+            let bytes = self.directory.fs.open(&path).and_then(|file| file.read_all()).at(&path)?;
+            record::check(&bytes, &path, self.appended())
+        })
+    }
+
     pub fn appended(&self) -> SeqNo {
         SeqNo(self.appended.load(Ordering::Acquire))
     }

@@ -75,6 +75,31 @@ fn unreadable(path: &Path, offset: usize) -> Error {
     Error::corrupt(path, format!("the record at byte {offset} is unreadable"))
 }
 
+/// Where the zeros that fill a file begin.
+fn end_of(file: &[u8]) -> usize {
+    file.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)
+}
+
+/// Those beyond an unreadable one at `offset`, which comes after commit `last` or one before that.
+fn records_after(file: &[u8], offset: usize, last: SeqNo) -> impl Iterator<Item = Record<'_>> {
+    let seq_max = last.0 + file.len() as u64;
+    (offset + 1..end_of(file)).filter_map(move |later| parse(file, later, seq_max))
+}
+
+/// Also finds the damage that replay passes over, since no commit that it needs is lost by it.
+/// No commit in the file comes after `last`, unless it is damaged.
+pub(super) fn check(file: &[u8], path: &Path, last: SeqNo) -> Result<()> {
+    let (mut offset, mut previous, mut is_closed) = (HEADER_BYTES, SeqNo::default(), false);
+    while let Some(record) = parse(file, offset, u64::MAX) {
+        (previous, is_closed) = (record.seq, record.body.is_empty() && offset > HEADER_BYTES);
+        offset += PREFIX_BYTES + record.body.len();
+    }
+    let tells_of_sync = |later: Record| later.body.is_empty() || later.synced > previous;
+    let is_damaged =
+        is_closed && end_of(file) > offset || records_after(file, offset, last).any(tells_of_sync);
+    if is_damaged { Err(unreadable(path, offset)) } else { Ok(()) }
+}
+
 impl Replay {
     pub fn after(last: SeqNo) -> Self {
         Self { last, torn: None }
@@ -107,10 +132,8 @@ impl Replay {
 
         // A crash tears only what was not yet synced. If a later record says otherwise, this is
         // damage.
-        let end = file.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
-        let seq_max = self.last.0 + file.len() as u64;
-        let mut later = (offset + 1..end).filter_map(|later| parse(file, later, seq_max));
-        if later.any(|record| record.synced > self.last) {
+        let end = end_of(file);
+        if records_after(file, offset, self.last).any(|record| record.synced > self.last) {
             return Err(unreadable(path, offset));
         }
         self.torn = (end > offset).then(|| (path.to_owned(), offset));

@@ -1,7 +1,7 @@
 //! `UNDELETE` where files, time and size matter. `scripts/undelete.slt` has its everyday rules, and
 //! the model test has them under random histories.
 
-use crate::harness::{DATA, Harness, Setup};
+use crate::harness::{DATA, Harness, START, Setup};
 
 fn table(setup: &Setup) -> Harness {
     let mut db = setup.open();
@@ -97,6 +97,32 @@ fn it_is_a_write_of_its_transaction() {
         db.run(end);
         other.expect("SELECT v FROM t", rows);
     }
+}
+
+#[test]
+fn what_one_transaction_writes_and_deletes_comes_back_whatever_its_size() {
+    for memtable_bytes in [32 << 10, 32 << 20] {
+        let mut setup = Setup::new();
+        setup.config.engine.memtable_bytes = memtable_bytes;
+        let mut db = table(&setup);
+        db.run("ALTER TABLE t ADD tags set<int>; INSERT INTO t VALUES (1, 1, 'old', {1}); FLUSH; BEGIN");
+        (0..100).for_each(|c| db.run(&format!("INSERT INTO t VALUES (1, {c}, 'new', {{2}})")));
+        db.run_in_turn("DELETE FROM t WHERE k = 1 AND c IN (1, 2); COMMIT; UNDELETE FROM t");
+        db.expect("SELECT v, tags FROM t WHERE k = 1 AND c IN (1, 2)", &["new {2}", "new {2}"]);
+    }
+}
+
+#[test]
+fn a_clock_that_ran_ahead_for_a_while_does_not_bar_later_undos() {
+    let mut db = table(&Setup::new());
+    db.run_in_turn(
+        "INSERT INTO t VALUES (1, 1, 'a'), (2, 1, 'b'); DELETE FROM t WHERE k = 1; FLUSH",
+    );
+    db.advance(1_000_000);
+    db.run("COMPACT");
+    db.setup.clock.set(START.plus_seconds(10));
+    db.run("DELETE FROM t WHERE k = 2");
+    assert_eq!(db.count("UNDELETE FROM t"), 1);
 }
 
 #[test]

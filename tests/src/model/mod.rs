@@ -168,7 +168,7 @@ impl History {
                     &format!("ALTER TABLE t WITH gc_grace_seconds = {LONG_GRACE}"),
                 );
                 self.truth.purge(self.now);
-                // A delete in the very microsecond of a purge could not be undone.
+                // Nothing is undone from the very microsecond of a delete that was purged.
                 self.set_clock(&db, self.now + 1);
             }
             98 => {
