@@ -123,8 +123,10 @@ impl Server {
         let _listed = Listed(self, client.process_id);
         let serve = async {
             connection.greet(&client, secret, parameters)?;
-            connection.serve().await
-        };
+            let ended = connection.serve().await;
+// What came before a bad message is still answered.
+if let Err(Failure::Fatal(_)) = ended { connection.flush().await?; }
+ended };
         let Err(failure) = tokio::select! {
             biased;
             _ = closed => Err(Failure::Disconnected),

@@ -18,6 +18,8 @@ use super::transport::Transport;
 use super::{Failure, Result, Server, protocol_violation};
 
 const PROTOCOL: ProtocolVersion = ProtocolVersion::PROTOCOL3_0;
+/// In place of the major version, in a request for TLS or a cancel.
+const REQUEST_MARK: u16 = 1234;
 const PROTOCOL_OPTION_PREFIX: &str = "_pq_.";
 const REPORTED_SETTINGS: [&str; 9] = [
     "server_version",
@@ -77,7 +79,9 @@ impl Server {
     async fn read_startup(&self, transport: &mut Transport) -> Result<Startup> {
         loop {
             let mut frame = transport.read_frame().await?;
-            transport.context.awaiting_frontend_ssl = true;
+            if let major @ (..3 | 4..REQUEST_MARK) = u16::from_be_bytes([frame[4], frame[5]]) {
+return Err(Error::new(code::NOT_SUPPORTED, format!("protocol version {major} is not supported, only 3")).into()); }
+transport.context.awaiting_frontend_ssl = true;
             let mut message = transport.decode(&mut frame)?;
             if let Frontend::SslNegotiation(Negotiation::None) = message {
                 transport.context.awaiting_frontend_ssl = false;

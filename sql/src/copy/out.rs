@@ -5,7 +5,7 @@ use std::path::Path;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use sqlparser::ast::Expr;
+use sqlparser::ast::{Expr, SelectItem};
 use tempfile::NamedTempFile;
 
 use super::binary::{SIGNATURE, TRAILER};
@@ -44,8 +44,7 @@ impl CopyTo {
                 let column = |index: usize| {
                     Expr::Identifier(sql_tree::quoted(&table.schema.columns[index].name))
                 };
-                let items =
-                    sql_tree::items(scope::columns(&table, columns)?.into_iter().map(column));
+                let items = scope::columns(&table, columns)?.into_iter().map(column).map(SelectItem::UnnamedExpr).collect();
                 let query =
                     sql_tree::select(items, vec![sql_tree::table(&table, &table.name.table)], None);
                 Plan::bind(&Body::Query { query, as_json: false }, session, planner)?

@@ -34,12 +34,14 @@ impl RowSource for FieldRow<'_> {
     ) -> Result<T> {
         let text = self.0.get(position, self.1);
         let parsed = text.and_then(|text| {
-            text.map_or(Ok(Value::Null), |text| Value::parse(text, &column.column_type))
+            match text.map(|text| Value::parse(text, &column.column_type)) {
+// Many exporters quote every field, the empty ones too.
+Some(Err(_)) if text == Some("") => Ok(Value::Null), parsed => parsed.unwrap_or(Ok(Value::Null)), }
         });
         parsed.map(|value| take(&value)).map_err(|error| {
             let is_missing = matches!(
                 self.0.get(position, self.1),
-                Ok(Some("" | "NA" | "N/A" | "NULL" | "null" | "\\N"))
+                Ok(Some("NA" | "N/A" | "NULL" | "null" | "\\N"))
             );
             let error = write::in_column(error, column);
             if is_missing {

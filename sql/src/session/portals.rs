@@ -120,7 +120,9 @@ impl Session {
             .map_err(|error| self.fail_in(&prepared.statement, error))?;
         let portal = self.portals.add(name, Progress::Bound(parameters));
         (portal.prepared, portal.formats) = (Some(prepared.clone()), formats);
-        Ok(())
+// A named one may wait long for its first Execute, and reads the database as it is now.
+if !portal.name.is_empty() && matches!(prepared.statement.body, Body::Query { .. }) { let name = portal.name.clone(); self.resume(&name)?; }
+Ok(())
     }
 
     #[inline]
