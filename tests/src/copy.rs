@@ -43,8 +43,11 @@ fn ordinary_files_load_the_same_rows_however_they_are_cut() {
             "CSV HEADER",
             "id, born_on, name\n1, 2024-01-31, plain\n2, 2024-02-01, \"two\nlines, \"\"quoted\"\"\"\n3, , é\n",
         ),
-        ("CSV", "\"1\",\"2024-01-31\",\"plain\"\n2,2024-02-01,\"two\nlines, \"\"quoted\"\"\"\n\"3\",\"\",\"é\""),
-("", "1\t2024-01-31\tpl\\141in\n2\t2024-02-01\ttwo\\nlines, \"quoted\"\n3\t\\N\té\n\\.\n"),
+        (
+            "CSV",
+            "\"1\",\"2024-01-31\",\"plain\"\n2,2024-02-01,\"two\nlines, \"\"quoted\"\"\"\n\"3\",\"\",\"é\"",
+        ),
+        ("", "1\t2024-01-31\tpl\\141in\n2\t2024-02-01\ttwo\\nlines, \"quoted\"\n3\t\\N\té\n\\.\n"),
     ];
     for ((options, file), piece_bytes) in
         files.iter().flat_map(|file| [1, 2, 7, 1000].map(|bytes| (file, bytes)))
@@ -202,8 +205,8 @@ fn an_export_aborts_only_at_a_threshold_that_was_set_and_then_leaves_the_file_al
     db.run("INSERT INTO t (id) SELECT * FROM generate_series(0, 100001); DELETE FROM t WHERE id + 0 > 0");
     let file = directory.path().join("rows");
     db.run(&format!("COPY t (name, id) TO '{}' CSV HEADER", file.display()));
-assert_eq!(std::fs::read_to_string(&file).unwrap(), "name,id\n,0\n");
-let export = format!("COPY t (id) TO '{}'", file.display());
+    assert_eq!(std::fs::read_to_string(&file).unwrap(), "name,id\n,0\n");
+    let export = format!("COPY t (id) TO '{}'", file.display());
     assert_eq!(db.session.execute(&export, &[]).unwrap().notices()[0].code, "01000");
     db.run("INSERT INTO t (id) VALUES (-1); SET tombstone_failure_threshold = 100000");
     assert_eq!(db.session.execute_batch(&export).unwrap_err().code, "54000");

@@ -64,6 +64,7 @@ impl Connection {
     pub(super) fn describe(&mut self, Describe { target_type, name, .. }: &Describe) -> Result<()> {
         let (schema, prepared, formats) = if *target_type == TARGET_TYPE_BYTE_STATEMENT {
             let prepared = self.session.named_statement(text_of(name))?;
+            prepared.schema().map_or(Ok(()), |_| self.session.check_statement(prepared))?;
             self.transport.send(ParameterDescription::new(
                 prepared.wire_types().iter().map(Type::oid).collect(),
             ))?;

@@ -124,9 +124,12 @@ impl Server {
         let serve = async {
             connection.greet(&client, secret, parameters)?;
             let ended = connection.serve().await;
-// What came before a bad message is still answered.
-if let Err(Failure::Fatal(_)) = ended { connection.flush().await?; }
-ended };
+            // What came before a bad message is still answered.
+            if let Err(Failure::Fatal(_)) = ended {
+                connection.flush().await?;
+            }
+            ended
+        };
         let Err(failure) = tokio::select! {
             biased;
             _ = closed => Err(Failure::Disconnected),

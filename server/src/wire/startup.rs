@@ -80,8 +80,13 @@ impl Server {
         loop {
             let mut frame = transport.read_frame().await?;
             if let major @ (..3 | 4..REQUEST_MARK) = u16::from_be_bytes([frame[4], frame[5]]) {
-return Err(Error::new(code::NOT_SUPPORTED, format!("protocol version {major} is not supported, only 3")).into()); }
-transport.context.awaiting_frontend_ssl = true;
+                return Err(Error::new(
+                    code::NOT_SUPPORTED,
+                    format!("protocol version {major} is not supported, only 3"),
+                )
+                .into());
+            }
+            transport.context.awaiting_frontend_ssl = true;
             let mut message = transport.decode(&mut frame)?;
             if let Frontend::SslNegotiation(Negotiation::None) = message {
                 transport.context.awaiting_frontend_ssl = false;

@@ -44,7 +44,11 @@ impl CopyTo {
                 let column = |index: usize| {
                     Expr::Identifier(sql_tree::quoted(&table.schema.columns[index].name))
                 };
-                let items = scope::columns(&table, columns)?.into_iter().map(column).map(SelectItem::UnnamedExpr).collect();
+                let items = scope::columns(&table, columns)?
+                    .into_iter()
+                    .map(column)
+                    .map(SelectItem::UnnamedExpr)
+                    .collect();
                 let query =
                     sql_tree::select(items, vec![sql_tree::table(&table, &table.name.table)], None);
                 Plan::bind(&Body::Query { query, as_json: false }, session, planner)?

@@ -35,8 +35,10 @@ impl RowSource for FieldRow<'_> {
         let text = self.0.get(position, self.1);
         let parsed = text.and_then(|text| {
             match text.map(|text| Value::parse(text, &column.column_type)) {
-// Many exporters quote every field, the empty ones too.
-Some(Err(_)) if text == Some("") => Ok(Value::Null), parsed => parsed.unwrap_or(Ok(Value::Null)), }
+                // Many exporters quote every field, the empty ones too.
+                Some(Err(_)) if text == Some("") => Ok(Value::Null),
+                parsed => parsed.unwrap_or(Ok(Value::Null)),
+            }
         });
         parsed.map(|value| take(&value)).map_err(|error| {
             let is_missing = matches!(

@@ -114,15 +114,17 @@ impl Session {
         if name.is_empty() {
             self.close_portal(&name);
         }
-        self.current_plan(prepared)
-            .map(drop)
+        self.check_statement(prepared)
             .and_then(|()| self.portals.check_room(&name))
             .map_err(|error| self.fail_in(&prepared.statement, error))?;
         let portal = self.portals.add(name, Progress::Bound(parameters));
         (portal.prepared, portal.formats) = (Some(prepared.clone()), formats);
-// A named one may wait long for its first Execute, and reads the database as it is now.
-if !portal.name.is_empty() && matches!(prepared.statement.body, Body::Query { .. }) { let name = portal.name.clone(); self.resume(&name)?; }
-Ok(())
+        // A named one may wait long for its first Execute, and reads the database as it is now.
+        if !portal.name.is_empty() && matches!(prepared.statement.body, Body::Query { .. }) {
+            let name = portal.name.clone();
+            self.resume(&name)?;
+        }
+        Ok(())
     }
 
     #[inline]

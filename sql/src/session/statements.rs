@@ -94,6 +94,12 @@ impl Session {
         self.statements.get(name).ok_or_else(unknown)
     }
 
+    /// Fails as running it would if its result has changed, or the transaction has failed.
+    #[inline]
+    pub fn check_statement(&self, prepared: &Prepared) -> Result<()> {
+        self.current_plan(prepared).map(drop)
+    }
+
     pub fn close_statement(&mut self, name: &str) {
         self.statements.remove(name);
     }
