@@ -79,7 +79,7 @@ impl Server {
     async fn read_startup(&self, transport: &mut Transport) -> Result<Startup> {
         loop {
             let mut frame = transport.read_frame().await?;
-            if let major @ (..3 | 4..REQUEST_MARK) = u16::from_be_bytes([frame[4], frame[5]]) {
+            if let major @ (..=2 | 4..REQUEST_MARK) = u16::from_be_bytes([frame[4], frame[5]]) {
                 return Err(Error::new(
                     code::NOT_SUPPORTED,
                     format!("protocol version {major} is not supported, only 3"),
