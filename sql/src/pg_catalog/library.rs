@@ -2,6 +2,7 @@
 
 use super::datum::Datum;
 use super::functions::Entry;
+use super::objects::Objects;
 use crate::error::{Error, Result, code};
 use crate::syntax::quoted;
 
@@ -138,7 +139,7 @@ pub(super) fn dimension(arguments: &[Datum]) -> Option<std::ops::Range<i64>> {
     Some(arguments[0].subscripts()).filter(|range| !range.is_empty() && arguments[1].int() == 1)
 }
 
-fn substring(_: &super::objects::Objects, arguments: &[Datum]) -> Result<Datum> {
+fn substring(_: &Objects, arguments: &[Datum]) -> Result<Datum> {
     let start = arguments[1].int();
     let end = match arguments[2] {
         Datum::Int(..0) => {

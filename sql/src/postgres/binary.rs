@@ -265,6 +265,36 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_catalogs_types_have_postgres_bytes() {
+        let encoded = |value: Value, wire_type| {
+            let field = types::field("", &wire_type);
+            let (array, mut bytes) =
+                (value.to_array(&types::holding(&wire_type)).unwrap(), Vec::new());
+            BinaryColumn::new(&array, &field).write(0, &mut bytes);
+            assert_eq!(types::of_field(&field), wire_type);
+            bytes
+        };
+        let cases = [
+            (Value::Int(4_000_000_000), Type::OID, "ee6b2800"),
+            ("r".into(), Type::CHAR, "72"),
+            ("".into(), Type::CHAR, "00"),
+            (
+                Value::List(vec![23.into()]),
+                Type::OID_ARRAY,
+                "00000001000000000000001a00000001000000010000000400000017",
+            ),
+        ];
+        for (value, wire_type, bytes) in cases {
+            assert_eq!(hex::encode(encoded(value.clone(), wire_type.clone())), bytes);
+            assert_eq!(decode(&hex::decode(bytes).unwrap(), &wire_type), Ok(value));
+        }
+        assert_eq!(
+            hex::encode(encoded("1 2".into(), Type::INT2_VECTOR)),
+            "0000000100000000000000150000000200000000000000020001000000020002"
+        );
+    }
+
+    #[test]
     fn numerics_have_postgres_bytes_and_come_back_exactly() {
         let encoded = |text| {
             let mut bytes = Vec::new();

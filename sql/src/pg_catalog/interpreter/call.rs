@@ -271,7 +271,7 @@ impl Compiler<'_> {
                 record(&[("word", Type::TEXT), ("catcode", Type::CHAR), ("catdesc", Type::TEXT)]),
                 keywords(),
             ),
-            // Barrow has no such partitions, channels or extensions.
+            // Barrow has no table partitions, channels or extensions.
             ("pg_partition_ancestors", [_], _) => fixed(Type::REGCLASS, none()),
             ("pg_listening_channels", [], _) => fixed(Type::TEXT, none()),
             ("pg_available_extensions", [], _) => {

@@ -70,6 +70,9 @@ impl Compiler<'_> {
             return Err(lacking(format_args!("a join of more than {} tables", Slots::ITEMS_MAX)));
         }
         let ((own_name, source, alias), reads) = self.watching(|this| this.factor(factor))?;
+        let is_relation = matches!(factor, TableFactor::Table { args: None, .. })
+            && self.named.iter().all(|named| named.name != own_name);
+        let key = source.columns.iter().position(|(name, _)| is_relation && name == "oid");
         let (table, Source { columns, rows }) = match alias {
             Some(alias) => (normalize(&alias.name), source.renamed(alias)?),
             None => (own_name, source),
@@ -81,6 +84,7 @@ impl Compiler<'_> {
             own_type,
             at: Read { level, slot, index },
             is_merged: false,
+            is_key: key == Some(index),
         });
         self.level()?.columns.extend(columns);
         let rows: Code<Rows> = match reads.is_empty() {

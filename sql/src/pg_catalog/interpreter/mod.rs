@@ -92,6 +92,8 @@ struct Column {
     at: Read,
     /// By `USING`, into the one on its left. Only its table's name finds it.
     is_merged: bool,
+    /// Whether it is the `oid` of a catalog relation, and so decides the rest of its row.
+    is_key: bool,
 }
 
 #[derive(Default)]

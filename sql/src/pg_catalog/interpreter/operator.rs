@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use postgres_types::Type;
 use sqlparser::ast::{BinaryOperator, Expr};
 
+use super::expression::array_type;
 use super::run::Run;
 use super::{Compiler, Form, Typed, lacking, meeting_type};
 use crate::error::{Error, Result, code};
@@ -273,8 +274,7 @@ impl Compiler<'_> {
         let (test, common) =
             test(&value.own_type, symbol, element_of(&array.own_type).unwrap_or(&Type::UNKNOWN))?;
         let value = self.coerce(value, &common)?.code;
-        let Typed { code: array, form, .. } =
-            self.coerce(array, &super::expression::array_type(&common)?)?;
+        let Typed { code: array, form, .. } = self.coerce(array, &array_type(&common)?)?;
         let memo = (symbol == "=" && is_any && form != Form::Varying).then(|| self.new_memo());
         Ok(Typed::new(Type::BOOL, move |env| {
             let (value, array) = (value(env)?, array(env)?);

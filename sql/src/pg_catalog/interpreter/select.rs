@@ -11,8 +11,8 @@ use super::join::{Joins, Tuple, holds};
 use super::query::{output_position, sort_rows};
 use super::run::Env;
 use super::{
-    AGGREGATES_SLOT, Code, Column, Compiler, FIRST_FROM_SLOT, Form, Level, Read, SETS_SLOT, Source,
-    Typed, evaluate, lacking,
+    AGGREGATES_SLOT, Code, Column, Compiler, Form, Level, Read, SETS_SLOT, Source, Typed, evaluate,
+    lacking,
 };
 use crate::error::{Error, Result, code};
 use crate::pg_catalog::datum::{Datum, Row, Rows};
@@ -181,23 +181,15 @@ impl Compiler<'_> {
     }
 }
 
-/// A column may be read if it is grouped by, or if the `oid` of its row is.
 fn check_grouping(reads: &[Read], grouped: &[Read], columns: &[Column]) -> Result<()> {
-    let is_fixed = |column: &Column| {
-        let is_key = |other: &Column| {
-            other.at == column.at || other.at.slot == column.at.slot && other.name == "oid"
-        };
-        columns.iter().any(|other| is_key(other) && grouped.contains(&other.at))
+    let grouped: Vec<_> = columns.iter().filter(|column| grouped.contains(&column.at)).collect();
+    let is_decided = |column: &Column| {
+        grouped.iter().any(|key| key.at == column.at || key.is_key && key.at.slot == column.at.slot)
     };
-    let read = columns
-        .iter()
-        .filter(|column| column.at.slot >= FIRST_FROM_SLOT && reads.contains(&column.at));
-    match read.into_iter().find(|column| !is_fixed(column)) {
+    match columns.iter().find(|column| reads.contains(&column.at) && !is_decided(column)) {
         Some(Column { table, name, .. }) => Err(Error::new(
             code::GROUPING,
-            format!(
-                "column \"{table}.{name}\" must appear in the GROUP BY clause or be used in an aggregate function"
-            ),
+            format!("column \"{table}.{name}\" must be in GROUP BY or in an aggregate function"),
         )),
         None => Ok(()),
     }
