@@ -172,14 +172,20 @@ impl Compiler<'_> {
         let (value, text) = (self.expression(expr)?, data_type.to_string());
         let to = types::spelled(&text).ok_or_else(|| unknown(&text, &Type::REGTYPE))?;
         // Those would cut, pad, round or check the value.
-        if text.contains('(') || matches!(to, Type::BPCHAR | Type::JSON) && value.form != Form::Null
-        {
+        if text.contains('(') || to == Type::JSON && value.form != Form::Null {
             return Err(lacking(format_args!("a cast to {text}")));
         } else if !is_castable(&value.own_type, &to) {
             let [from, to] = [&value.own_type, &to].map(types::name_of);
             return Err(lacking(format_args!("a cast from {from} to {to}")));
         }
-        self.convert(value, &to)
+        let value = self.convert(value, &to)?;
+        match data_type {
+            // Without a length, they hold one character.
+            ast::DataType::Char(_) | ast::DataType::Character(_) => {
+                Ok(Typed { own_type: to, ..self.convert(value, &Type::CHAR)? })
+            }
+            _ => Ok(value),
+        }
     }
 
     fn accesses(&mut self, root: &Expr, chain: &[AccessExpr]) -> Result<Typed> {
