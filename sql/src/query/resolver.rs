@@ -4,10 +4,10 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
-use barrow_engine::{Table, TableName};
+use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef, TimeUnit};
+use barrow_engine::{ScalarType, Table, TableName};
 use datafusion::catalog::TableFunctionArgs;
-use datafusion::common::{DFSchema, Result, TableReference, plan_datafusion_err};
+use datafusion::common::{DFSchema, Result, ScalarValue, TableReference, plan_datafusion_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
@@ -15,7 +15,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF,
+    AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF, lit,
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use sqlparser::ast;
@@ -23,9 +23,11 @@ use sqlparser::ast;
 use super::functions;
 use super::provider::Provider;
 use super::system_views::SystemView;
+use crate::error::Error;
 use crate::pg_catalog::analytics as catalog;
 use crate::scope::{SYSTEM_KEYSPACE, Scope};
 use crate::syntax::type_of_cast;
+use crate::value::Value;
 
 pub(super) struct Resolver<'a> {
     pub state: &'a SessionState,
@@ -44,6 +46,22 @@ impl TypePlanner for TypeNames {
         let data_type =
             column_type.map(|own| own.arrow()).or_else(|| catalog::type_of_cast(sql_type));
         Ok(data_type.map(|data_type| Field::new("", data_type, true).into()))
+    }
+}
+
+/// The table functions make series, and each takes integers and times in only one type.
+fn series_argument(mut value: ScalarValue, position: usize) -> Result<ScalarValue> {
+    const STEP: usize = 2;
+    if value.data_type().is_string() {
+        let meant = if position == STEP { ScalarType::Duration } else { ScalarType::Timestamp };
+        value = Value::from_scalar(&value)?.to_scalar(&meant.into())?;
+    }
+    match value.data_type() {
+        own if own.is_integer() => value.cast_to(&DataType::Int64),
+        DataType::Timestamp(_, zone) => {
+            value.cast_to(&DataType::Timestamp(TimeUnit::Nanosecond, zone))
+        }
+        _ => Ok(value),
     }
 }
 
@@ -83,9 +101,18 @@ impl ContextProvider for Resolver<'_> {
             .get(name)
             .ok_or_else(|| plan_datafusion_err!("table function {name} does not exist"))?;
         let simplifier = ExprSimplifier::new(SimplifyContext::builder().build());
-        let constant =
+        let simplified =
             |argument| simplifier.simplify(simplifier.coerce(argument, &DFSchema::empty())?);
-        let arguments = arguments.into_iter().map(constant).collect::<Result<Vec<_>>>()?;
+        let constant = |(position, argument)| match simplified(argument)? {
+            Expr::Literal(value, _) => series_argument(value, position).map(lit),
+            _ => Err(Error::unsupported(
+                format_args!("an argument of {name} in FROM that is not a constant"),
+                format!("Write (SELECT {name}(...) AS value)."),
+            )
+            .into()),
+        };
+        let arguments =
+            arguments.into_iter().enumerate().map(constant).collect::<Result<Vec<_>>>()?;
         function
             .create_table_provider_with_args(TableFunctionArgs::new(&arguments, self.state))
             .map(provider_as_source)
