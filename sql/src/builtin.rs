@@ -112,9 +112,8 @@ impl Builtin {
                 Value::Timestamp(micros_of(&Value::Timestamp(micros))?)
             }
             (Self::ToTimestamp | Self::FromSeconds, _) => Value::Timestamp(micros_of(argument)?),
-            (Self::ToDate, _) => {
-                Value::Date(micros_of(argument)?.div_euclid(MICROS_PER_DAY) as i32)
-            }
+            // As in Cassandra, and unlike a cast, this rounds towards 1970.
+            (Self::ToDate, _) => Value::Date((micros_of(argument)? / MICROS_PER_DAY) as i32),
             (Self::ToUnixTimestamp, _) => Value::Int(micros_of(argument)?.div_euclid(1000)),
             (Self::MinTimeUuid, _) => {
                 timeuuid::ranked(micros_of(argument)?, 0).ok_or_else(beyond)?.into()

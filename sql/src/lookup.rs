@@ -48,8 +48,7 @@ impl Lookup {
     }
 
     pub fn run(&self, execution: &Execution) -> Result<RecordBatch> {
-        let mut snapshot = execution.engine().snapshot(&self.table, execution.own_seq);
-        execution.transaction.iter().try_for_each(|own| own.add_to(&mut snapshot))?;
+        let snapshot = execution.snapshot(&self.table)?;
         let (inputs, schema) = (execution.inputs(snapshot.now), self.formula.schema.clone());
         let ranges = self.filter.ranges(&self.table.schema, &inputs)?;
         let scan = Scan::new(snapshot, self.projection.clone(), ranges);

@@ -229,14 +229,17 @@ pub(crate) fn scan_direction(
     has_one_value: impl Fn(usize) -> bool,
 ) -> Option<bool> {
     let mut varying = (0..schema.key.len()).filter(|position| !has_one_value(*position));
-    let mut reversed = None;
-    for (position, descending) in
-        order.into_iter().filter(|(position, _)| !has_one_value(*position))
-    {
+    let (mut reversed, mut of_ties) = (None, None);
+    for (position, descending) in order {
         let against_key = descending != schema.key[position].descending;
-        if varying.next() != Some(position) || *reversed.get_or_insert(against_key) != against_key {
+        if has_one_value(position) {
+            // Any order would do for SQL, but Cassandra reverses the clustering columns after it.
+            of_ties = of_ties.or((position >= schema.partition_parts).then_some(against_key));
+        } else if varying.next() != Some(position)
+            || *reversed.get_or_insert(against_key) != against_key
+        {
             return None;
         }
     }
-    Some(reversed.unwrap_or(false))
+    Some(reversed.or(of_ties).unwrap_or(false))
 }

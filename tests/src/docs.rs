@@ -57,3 +57,8 @@ fn the_language_reference() {
 fn the_differences_from_cassandra() {
     check(include_str!("../../docs/cassandra.md"));
 }
+
+#[test]
+fn the_life_of_a_tombstone() {
+    check(include_str!("../../docs/tombstones.md"));
+}

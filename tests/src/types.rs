@@ -1,6 +1,8 @@
 //! The names and types that a prepared statement tells a client.
 
-use crate::harness::Harness;
+use barrow_sql::Value;
+
+use crate::harness::{Harness, lines};
 
 #[test]
 fn a_parameter_has_the_type_of_its_cast_or_its_clause() {
@@ -10,6 +12,27 @@ fn a_parameter_has_the_type_of_its_cast_or_its_clause() {
     let prepared = db.session.prepare(sql).unwrap();
     let types = Vec::from_iter(prepared.parameter_types().iter().map(ToString::to_string));
     assert_eq!(types, ["int", "decimal", "list<text>", "smallint", "bigint"]);
+}
+
+#[test]
+fn a_parameter_has_the_type_of_what_stands_beside_it() {
+    let mut db = Harness::new();
+    db.run("CREATE TABLE t (k int PRIMARY KEY, v text, l list<int>); INSERT INTO t VALUES (1, 'abc', [1])");
+    let sql = "SELECT coalesce($1, k), CASE WHEN k > 0 THEN $2 ELSE k END, substr(v, $3), round(1.26, $4), n \
+        FROM t, generate_series(2, $5) n WHERE $6 AND l && $7";
+    let prepared = db.session.prepare(sql).unwrap();
+    let types = Vec::from_iter(prepared.parameter_types().iter().map(ToString::to_string));
+    assert_eq!(types, ["int", "int", "int", "int", "bigint", "boolean", "list<int>"]);
+    let values = [
+        7.into(),
+        8.into(),
+        2.into(),
+        1.into(),
+        2.into(),
+        true.into(),
+        Value::List(vec![1.into()]),
+    ];
+    assert_eq!(lines(&mut db.session.run(&prepared, &values).unwrap()).unwrap(), ["7 8 bc 1.3 2"]);
 }
 
 #[test]

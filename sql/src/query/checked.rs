@@ -17,6 +17,7 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_expr_common::datum::apply;
 use sqlparser::ast::BinaryOperator;
 
+use super::extremes::float_extreme;
 use super::sum::checked_sum;
 use super::{decimals, rewrite_expressions};
 
@@ -98,6 +99,16 @@ impl AnalyzerRule for CheckedArithmetic {
                             .is_ok_and(|data_type| data_type.is_floating()) =>
                     {
                         Transformed::yes(Checked::chain(*left, op, *right))
+                    }
+                    Expr::AggregateFunction(AggregateFunction { func, params })
+                        if matches!(func.name(), "min" | "max")
+                            && params.args[0].get_type(schema)?.is_floating() =>
+                    {
+                        let func = float_extreme(func);
+                        Transformed::yes(Expr::AggregateFunction(AggregateFunction {
+                            func,
+                            params,
+                        }))
                     }
                     Expr::Negative(operand) if is_integer(&operand) => {
                         let zero = lit(ScalarValue::new_zero(&operand.get_type(schema)?)?);

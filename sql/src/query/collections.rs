@@ -277,13 +277,20 @@ impl ExprPlanner for Planner {
             GetFieldAccess::ListIndex { key } => (**key).clone(),
             GetFieldAccess::ListRange { .. } => return Ok(PlannerResult::Original(access)),
         };
-        Ok(PlannerResult::Planned(match (type_of(&access.expr.get_type(schema)?), selector) {
+        let whole = type_of(&access.expr.get_type(schema)?);
+        // The parts of a nested literal may have no common type but the one that the key gives.
+        let as_key = |key: Expr| match functions::constant(&key)? {
+            Some(value) if value.is_nested() => value.to_scalar(whole.path_type()).map(lit),
+            _ => Ok(key),
+        };
+        Ok(PlannerResult::Planned(match (&whole, selector) {
             (_, Expr::ScalarFunction(slice)) if slice.name() == SLICE => {
-                Operation::Slice { is_frozen: false }
-                    .call_on([access.expr].into_iter().chain(slice.args).collect())
+                let arguments =
+                    [Ok(access.expr)].into_iter().chain(slice.args.into_iter().map(as_key));
+                Operation::Slice { is_frozen: false }.call_on(arguments.collect::<Result<_>>()?)
             }
             (ColumnType::Set(_) | ColumnType::Map(..), key) => {
-                Operation::Element.call_on(vec![access.expr, key])
+                Operation::Element.call_on(vec![access.expr, as_key(key)?])
             }
             (ColumnType::Tuple(_), Expr::Literal(position, _)) => {
                 get_field(access.expr, position.to_string())

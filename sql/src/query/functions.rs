@@ -9,8 +9,8 @@ use arrow::error::ArrowError;
 use barrow_engine::{ArrayBuilder, ColumnType, ScalarType};
 use datafusion::common::{Result as DataFusionResult, internal_err};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    TypeSignature, Volatility,
+    Cast, ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, TypeSignature, Volatility,
 };
 
 use super::collections;
@@ -108,6 +108,14 @@ pub(super) fn constant(expr: &Expr) -> Result<Option<Value>> {
     match (expr, as_call(expr)) {
         (Expr::Literal(scalar, _), _) => Value::from_scalar(scalar).map(Some),
         (Expr::Negative(inner), _) => Ok(constant(inner)?.and_then(|value| value.negated())),
+        // A number that has too many digits for a float.
+        (Expr::Cast(Cast { expr, field }), _)
+            if *field.data_type() == ScalarType::Decimal.arrow()
+                && let Some(Some(digits)) =
+                    expr.as_literal().and_then(|text| text.try_as_str()) =>
+        {
+            Value::parse(digits, &ScalarType::Decimal.into()).map(Some)
+        }
         (Expr::ScalarFunction(call), _) if call.name() == "make_array" => {
             Ok(all(&call.args)?.map(Value::List))
         }

@@ -6,6 +6,7 @@ mod checked;
 mod collections;
 mod decimals;
 mod errors;
+mod extremes;
 mod formula;
 mod functions;
 mod grouping;
@@ -14,6 +15,7 @@ mod literals;
 pub(crate) mod names;
 mod nulls;
 mod ordering;
+mod parameters;
 mod per_partition;
 mod provider;
 mod pruning;
@@ -30,15 +32,15 @@ mod times;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema as ArrowSchema, SchemaRef};
+use arrow::datatypes::{Field, Schema as ArrowSchema, SchemaRef};
 use barrow_engine::{ColumnType, Counts, ScalarType, SeqNo, Snapshot, Table};
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result as DataFusionResult};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use datafusion::sql::planner::{ParserOptions, PlannerContext, SqlToRel};
 use sqlparser::ast;
 
@@ -58,7 +60,7 @@ use crate::execution::Execution;
 use crate::meter::Meter;
 use crate::scope::Scope;
 use crate::statistics::Statistics;
-use crate::value::{Value, canonical_type, column_type_of};
+use crate::value::{Value, canonical_type};
 
 /// A logical plan, not yet optimized, since that depends on the parameters and the time.
 pub(crate) struct Query {
@@ -102,37 +104,6 @@ fn rewrite_expressions(
     })
 }
 
-fn infer_parameters(plan: &LogicalPlan, binder: &mut Binder) -> Result<()> {
-    let mut types = plan.get_parameter_types().unwrap_or_default();
-    plan.apply_with_subqueries(|plan| {
-        let schema = merge_schema(&plan.inputs());
-        plan.apply_expressions(|expr| {
-            expr.apply(|expr| {
-                if let Expr::ScalarFunction(call) = expr
-                    && let (functions::ANY_OF, [value, Expr::Placeholder(array)]) =
-                        (call.name(), call.args.as_slice())
-                {
-                    types.insert(
-                        array.id.clone(),
-                        value
-                            .get_type(&schema)
-                            .ok()
-                            .map(|element| DataType::new_list(element, true)),
-                    );
-                }
-                Ok(TreeNodeRecursion::Continue)
-            })
-        })
-    })?;
-    for (name, data_type) in types {
-        binder.note_parameter(
-            parameter_index(&name)?,
-            data_type.as_ref().and_then(column_type_of).as_ref(),
-        );
-    }
-    Ok(())
-}
-
 /// Makes an error of a panic in the planner, so that it ends one statement and not a connection.
 pub(crate) fn surviving_panics<T>(plan: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(plan)).unwrap_or_else(|_| {
@@ -170,7 +141,7 @@ impl Query {
         if binder.parameter_types.contains(&None)
             && let Ok(plan) = plan_with(&binder.parameter_types)
         {
-            infer_parameters(&plan, binder)?;
+            parameters::infer(&plan, binder)?;
         }
         let text = ColumnType::Scalar(ScalarType::Text);
         let parameter_types: Vec<_> = binder

@@ -13,6 +13,7 @@ use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
 
 use super::functions::{ANY_OF, TUPLE_LITERAL};
+use super::parameters;
 use crate::binder::{Binder, parameter_index};
 use crate::error::{Error, Result};
 use crate::syntax::{self, binary, call};
@@ -88,6 +89,9 @@ impl VisitorMut for Preparer<'_> {
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
         name_series(select);
+        for condition in syntax::conjuncts(select.selection.as_ref()) {
+            parameters::note(condition, ScalarType::Boolean.into(), self.0);
+        }
         let conjuncts = syntax::conjuncts(select.selection.as_ref());
         if conjuncts.iter().any(|conjunct| row_in_subquery(conjunct).is_some()) {
             let restated = conjuncts
@@ -98,17 +102,13 @@ impl VisitorMut for Preparer<'_> {
         ControlFlow::Continue(())
     }
 
-    /// A parameter that is cast has the type of the cast, without its size.
+    fn pre_visit_table_factor(&mut self, relation: &mut TableFactor) -> ControlFlow<Error> {
+        restate_series(relation);
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        if let Expr::Cast { expr, data_type, .. } = expr
-            && let Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) =
-                &**expr
-            && let Ok(index) = parameter_index(name)
-        {
-            let unsized_type = || syntax::scalar_type_named(&syntax::base_type_name(data_type));
-            let known = syntax::type_of_cast(data_type).or_else(|| unsized_type().map(Into::into));
-            self.0.note_parameter(index, known.as_ref());
-        }
+        parameters::note_operands(expr, self.0);
         ControlFlow::Continue(())
     }
 
@@ -149,6 +149,32 @@ fn name_series(select: &mut ast::Select) {
                 .columns
                 .push(ast::TableAliasColumnDef { name: alias.name.clone(), data_type: None });
         }
+    }
+}
+
+/// DataFusion makes a series in `FROM` while it plans, when parameters have no values yet.
+fn restate_series(relation: &mut TableFactor) {
+    let TableFactor::Table { name, alias, args: Some(ast::TableFunctionArgs { args, .. }), .. } =
+        relation
+    else {
+        return;
+    };
+    let operands = Vec::from_iter(args.iter().filter_map(|argument| match argument {
+        ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(operand)) => Some(operand),
+        _ => None,
+    }));
+    let is_parameter = |expr: &Expr| parameters::index_of(expr).is_some();
+    if name.to_string().eq_ignore_ascii_case("generate_series")
+        && operands.iter().any(|operand| syntax::has_expression(*operand, is_parameter))
+    {
+        let expr = call("generate_series", operands.into_iter().cloned());
+        let subquery = select(
+            vec![SelectItem::ExprWithAlias { expr, alias: quoted("value") }],
+            Vec::new(),
+            None,
+        );
+        *relation =
+            TableFactor::Derived { lateral: false, subquery, alias: alias.take(), sample: None };
     }
 }
 

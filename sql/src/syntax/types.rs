@@ -13,7 +13,7 @@ const NUMERIC_DIGITS_MAX: u64 = 28;
 const MISSING_TYPES: [(&str, &str); 4] = [
     (
         "serial bigserial smallserial",
-        "Use uuid DEFAULT gen_random_uuid(), or timeuuid DEFAULT now().",
+        "Use uuid DEFAULT gen_random_uuid(), or timeuuid DEFAULT now(). In SQLAlchemy, pass autoincrement=False.",
     ),
     ("json jsonb xml", "Use text, a map or a user type."),
     ("char character bpchar", "Use text or varchar(n), which are not padded."),

@@ -127,6 +127,11 @@ fn parse_decimal(text: &str) -> Result<Decimal> {
 fn parse_temporal(text: &str, target: ScalarType) -> Result<Value> {
     let parsed = match target {
         ScalarType::Time => {
+            // JDBC sends a zone, which PostgreSQL ignores.
+            let zoned = text.rfind(['+', '-']).map(|sign| text.split_at(sign));
+            let zoned = zoned
+                .filter(|(_, zone)| parse_instant(&format!("1970-01-01 00:00{zone}")).is_some());
+            let text = zoned.map_or(text, |(time, _)| time.trim_end());
             let loose = || {
                 (NaiveTime::parse_from_str(text, "%H:%M:%S%.f").ok()? - NaiveTime::MIN)
                     .num_nanoseconds()

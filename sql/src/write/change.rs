@@ -300,10 +300,8 @@ fn remove(
         paths.sort_unstable();
         paths = list_paths(write, key, column, row, |datum| {
             let mut element = Key::new();
-            datum != Datum::Empty && {
-                of.encode_key(datum, &mut element);
-                paths.binary_search(&element).is_ok()
-            }
+            of.encode_key(datum, &mut element);
+            paths.binary_search(&element).is_ok()
         })?;
     }
     paths.iter().for_each(|path| row.delete(column, path, Cause::Delete));
@@ -341,8 +339,8 @@ fn set_part(
     Ok(())
 }
 
-/// The paths of a list's elements that `matches` takes. As in Cassandra, those that the statement
-/// has added so far count, and those that it has removed keep their places.
+/// The paths of a list's elements that `matches` takes. As in Cassandra, the list has the changes
+/// that the statement has made so far.
 fn list_paths(
     write: &mut TableWrite,
     key: &[u8],
@@ -361,7 +359,7 @@ fn list_paths(
         barrow_engine::reconcile(&mut cells, None, snapshot.schema());
         cells
             .iter()
-            .filter(|cell| !cell.path.is_empty() && matches(cell.value))
+            .filter(|cell| cell.deletion().is_none() && matches(cell.value))
             .map(|cell| Key::from_slice(cell.path))
             .collect()
     })?)

@@ -203,7 +203,11 @@ impl Modify {
         let (schema, mut rows) = (&*context.statement.table.schema, 0);
         match &self.reach {
             Reach::Keys(filter) => {
-                for range in filter.ranges(schema, inputs)? {
+                for (number, range) in filter.ranges(schema, inputs)?.iter().enumerate() {
+                    // As in Cassandra, a static list gets its new elements once for each row.
+                    if number > 0 && self.update.changes_static_list(schema) {
+                        context.list_epoch = context.execution.engine().next_timestamp();
+                    }
                     rows += self.update.apply(context, &range.start, inputs, false)?;
                 }
             }

@@ -32,7 +32,7 @@ impl Returning {
         let formula = planner.formula(write.returning.clone(), Some(subject))?;
         let formula = formula.ok_or_else(|| {
             Error::unsupported(
-                "a subquery in RETURNING",
+                "a subquery or a session's function in RETURNING",
                 "Return the row's own columns, and run a SELECT.",
             )
         })?;

@@ -1,6 +1,6 @@
 //! What an `UPDATE`, a `DELETE` or an `ON CONFLICT` does to one row.
 
-use barrow_engine::{Cause, Role, Schema};
+use barrow_engine::{Cause, ColumnType, Role, Schema};
 use sqlparser::ast::{BinaryOperator, Expr};
 
 use super::change::Change;
@@ -87,6 +87,13 @@ impl Update {
     pub fn changes_only_statics(&self, schema: &Schema) -> bool {
         !self.changes.is_empty()
             && self.changes.iter().all(|change| schema.columns[change.column].role == Role::Static)
+    }
+
+    pub fn changes_static_list(&self, schema: &Schema) -> bool {
+        let mut columns = self.changes.iter().map(|change| &schema.columns[change.column]);
+        columns.any(|column| {
+            column.role == Role::Static && matches!(column.column_type, ColumnType::List(_))
+        })
     }
 
     /// Whether it applies only to a row that exists.

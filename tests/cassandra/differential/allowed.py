@@ -18,10 +18,23 @@ SHARED_REFUSALS = (
     "null is not supported inside collections",
 )
 CAST_TO_DATE = re.compile(r"cast\(.* as date\)")
+# The generator's two durations that are equally long.
+FILTER_ON_LENGTH = re.compile(r" WHERE .*[=(,] ?(26h|1d2h|P1DT2H)\b", re.DOTALL)
+ORDER_BY_CAST = re.compile(r"CAST\((\w+) AS text\).* ORDER BY (\w+( \w+)?, )*\1\b", re.DOTALL)
+FILTER_ON_ELEMENT = re.compile(r'("[^"]+"|\w+) CONTAINS ')
 
 
 def must_refuse(step: Step) -> bool:
     return step.refusal.startswith(SHARED_REFUSALS)
+
+
+def may_select_other_rows(step: Step, statics_with_tombstones: set[str]) -> bool:
+    """Whether a read's rows, or their order, follow a rule that is not Cassandra's."""
+    # Cassandra looks for an element of a static collection without asking if it is live.
+    filtered = {name.strip('"') for name in FILTER_ON_ELEMENT.findall(step.text)}
+    # As in PostgreSQL, durations are equal by length, and ORDER BY means an output of that name.
+    follows_postgres = FILTER_ON_LENGTH.search(step.text) or ORDER_BY_CAST.search(step.text)
+    return bool(follows_postgres or filtered & statics_with_tombstones)
 
 
 def matching_columns(step: Step, names: list[str]) -> list[int] | None:

@@ -92,7 +92,7 @@ class Recorder:
 
     def correct_view(self, step: Step) -> None:
         """Cassandra's views can drift from their base, and it is the base that Barrow follows."""
-        base = self.client.execute(step.base_read).rows
+        base = [row[: len(step.names)] for row in self.client.execute(step.base_read).rows]
         computed = [row for row in base if None not in row[: step.view_key_size]]
         unordered = replace(step, order="any")
         self.totals["view reads"] += 1

@@ -29,7 +29,8 @@ class Step:
     order: Order = "exact"
     partition_key_size: int = 0
     counts_tombstones: bool = False
-    # For a read of a view: the same read of its base. Both start with the view's key.
+    # For a read of a view: the same read of its base, with more columns. Both start with the
+    # view's key.
     base_read: str = ""
     view_key_size: int = 0
     # For a dump: the statements that make an empty copy of the table, and its non-frozen lists.

@@ -12,6 +12,10 @@ from .recording import TABLE, History, Row, Step
 from .report import Difference, Report, error_kind, require_equal
 
 TOMBSTONE_WARNING = re.compile(r"WARNING: Read (\d+) live rows and (\d+) tombstones in ")
+STATICS_WITH_TOMBSTONES = (
+    "SELECT column_name FROM system.tombstones"
+    " WHERE kind IN ('cell', 'ttl') AND coalesce(clustering, '') = ''"
+)
 
 
 def statement_for_barrow(step: Step) -> str | None:
@@ -99,6 +103,11 @@ class Replay:
         if step.action == "write" and expected != actual:
             definition = self.client.execute(f"DESCRIBE TABLE {TABLE}").rows[0][3] or ""
             allowed.what_conditions_found(step.names, definition, expected, actual)
+        if step.action == "read" and expected != actual:
+            dead = self.client.execute(STATICS_WITH_TOMBSTONES).rows
+            if allowed.may_select_other_rows(step, {name or "" for [name] in dead}):
+                self.report.totals["reads whose filter or order may differ, and did"] += 1
+                return
         self.report.totals["reads of a view that Cassandra got wrong"] += step.view_was_wrong
         require_equal(kind, expected, actual)
 

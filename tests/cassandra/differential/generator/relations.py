@@ -1,5 +1,7 @@
 """The relations of WHERE clauses and IF conditions."""
 
+import re
+
 from ..cql_types import COLLECTIONS, Type
 from .context import Context
 from .schema import Column, names
@@ -99,7 +101,11 @@ def condition(context: Context, column: Column) -> str:
         return containment(context, column)
     if type_.kind in ("list", "map", "udt") and context.chance(0.5):
         target, type_ = element(context, column)
-    return f"{target} {comparison(context, type_)}"
+    test = comparison(context, type_)
+    if column.type.kind == "map" and target != column.name:
+        # Cassandra would order the values as if they were of the keys' type.
+        test = re.sub("^[<>]=?", "!=", test)
+    return f"{target} {test}"
 
 
 def comparison(context: Context, type_: Type) -> str:

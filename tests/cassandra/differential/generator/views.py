@@ -66,5 +66,7 @@ def read_view(context: Context, view: View) -> Step:
     step.partition_key_size = len(table.partition)
     step.view_key_size = len(table.key)
     on_base = where([*relations, *view.filters.values()])
-    step.base_read = select(selectors, f"{TABLE}{on_base} ALLOW FILTERING").text
+    # Cassandra can miss a row whose marker has expired unless the live column is selected.
+    every_column = selectors + plain(context.table.regulars)
+    step.base_read = select(every_column, f"{TABLE}{on_base} ALLOW FILTERING").text
     return step
