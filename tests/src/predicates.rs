@@ -119,3 +119,23 @@ fn a_filtered_write_counts_the_tombstones_that_its_query_would() {
         assert_eq!(db.query(counts), expected, "{}", history.log);
     }
 }
+
+#[test]
+fn a_sparse_predicate_finds_its_rows_among_stored_changed_and_deleted_ones() {
+    let mut db = Harness::new();
+    db.run("CREATE TABLE t (k int, c int, v int, PRIMARY KEY (k, c))");
+    for half in 0..2 {
+        db.run(&format!(
+            "INSERT INTO t SELECT value / 50, value, value FROM range({half}, 400, 2); FLUSH"
+        ));
+    }
+    db.run("DELETE FROM t WHERE c % 3 = 0; UPDATE t SET v = -v WHERE c % 7 = 0");
+    let value = |c: i32| if c % 7 == 0 { -c } else { c };
+    let rows = (0..400).filter(|c| c % 3 != 0 && c % 11 == 0);
+    let rows = Vec::from_iter(rows.map(|c| format!("{} {c} {}", c / 50, value(c))));
+    assert_eq!(db.query("DELETE FROM t WHERE v % 11 = 0 RETURNING *"), rows);
+    let rows = Vec::from_iter(
+        (0..400).filter(|c| c % 3 != 0 && c % 11 != 0 && c % 13 == 0).map(|c| value(c).to_string()),
+    );
+    assert_eq!(db.query("SELECT v FROM t WHERE c % 13 = 0"), rows);
+}

@@ -36,6 +36,12 @@ fn a_parameter_has_the_type_of_what_stands_beside_it() {
 }
 
 #[test]
+fn an_array_of_a_type_with_a_size_is_an_array() {
+    let prepared = Harness::new().session.prepare("SELECT $1::numeric(10, 2)[]").unwrap();
+    assert_eq!(prepared.parameter_types()[0].to_string(), "list<decimal>");
+}
+
+#[test]
 fn results_have_the_names_and_types_of_postgresql() {
     let sql = "SELECT 1, -1, 2147483648, '1'::integer, NULL::pg_catalog.text, trim(' a')";
     let prepared = Harness::new().session.prepare(sql).unwrap();

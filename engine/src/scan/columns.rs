@@ -1,6 +1,7 @@
 //! The live rows of a merged window, as Arrow arrays.
 
 use arrow::array::{Array, ArrayRef};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::interleave;
 use smallvec::SmallVec;
 
@@ -15,6 +16,9 @@ use crate::row;
 use crate::schema::{Role, Schema};
 use crate::segment::Block;
 use crate::snapshot::Snapshot;
+
+/// A filter that takes one row in this many, or fewer, is sparse.
+const SPARSE_SHARE: usize = 8;
 
 impl Output {
     /// Whether blocks hold this as an array. Anything else is built row by row.
@@ -137,25 +141,76 @@ impl Window {
             return builder.finish().collect();
         }
 
-        // Source 0 is the merged rows; the others are the blocks that give any.
-        let givers = &self.giving_blocks;
         let mut picks = Vec::with_capacity(self.live_rows);
         let mut next_merged = 0..;
         for run in self.runs.iter().filter(|run| run.live_rows() > 0) {
             if let Run::Stored { block, rows, .. } = run {
-                let source = 1 + givers.iter().take_while(|giver| *giver != block).count();
+                let source = self.source_of(*block);
                 picks.extend(widen(rows).map(|row| (source, row)));
             } else {
                 picks.extend(next_merged.next().map(|row| (0, row)));
             }
         }
+        self.assemble(blocks, outputs, builder, &picks)
+    }
+
+    /// Whether [`Self::few_rows`] can give these outputs, and for less than whole columns cost.
+    pub fn is_worth_picking(&self, schema: &Schema, outputs: &[Output], rows: usize) -> bool {
+        self.runs.len() > 1
+            && rows * SPARSE_SHARE <= self.live_rows
+            && outputs.iter().all(|output| output.is_stored(schema))
+    }
+
+    /// The `selected` ones of the live rows.
+    pub fn few_rows(
+        &self,
+        blocks: &[Block],
+        snapshot: &Snapshot,
+        outputs: &[Output],
+        selected: &BooleanBuffer,
+    ) -> Result<Vec<ArrayRef>> {
+        let mut builder = RowBuilder::new(snapshot, outputs.iter().copied());
+        let (mut selected, mut picks) = (selected.set_indices().peekable(), Vec::new());
+        let (mut start, mut next_merged) = (0, 0..);
+        for run in &self.runs {
+            while let Some(row) = selected.next_if(|row| *row < start + run.live_rows()) {
+                match run {
+                    Run::Stored { block, rows, .. } => {
+                        picks.push((self.source_of(*block), usize::from(rows.start) + row - start))
+                    }
+                    Run::Merged { index, .. } => {
+                        let key = self.merged_keys.get(*index as usize);
+                        builder.push(key, &self.merged_cells(*index)?, &[])?;
+                        picks.extend(next_merged.next().map(|row| (0, row)));
+                    }
+                    Run::Expired { .. } => unreachable!("an expired run has no live rows"),
+                }
+            }
+            start += run.live_rows();
+        }
+        self.assemble(blocks, outputs.iter().copied(), builder, &picks)
+    }
+
+    /// Source 0 is the merged rows; the others are the blocks that give any.
+    fn source_of(&self, block: u16) -> usize {
+        1 + self.giving_blocks.iter().take_while(|giver| **giver != block).count()
+    }
+
+    /// Each of `picks` is a source and a row of it.
+    fn assemble(
+        &self,
+        blocks: &[Block],
+        outputs: impl Iterator<Item = Output>,
+        builder: RowBuilder,
+        picks: &[(usize, usize)],
+    ) -> Result<Vec<ArrayRef>> {
         let assemble = |(output, merged): (Output, Result<ArrayRef>)| {
             let merged = merged?;
             let mut sources: SmallVec<[&dyn Array; 4]> = smallvec::smallvec![merged.as_ref()];
-            for giver in givers {
+            for giver in &self.giving_blocks {
                 sources.push(blocks[usize::from(*giver)].array(output.column())?.as_ref());
             }
-            Ok(interleave(&sources, &picks)?)
+            Ok(interleave(&sources, picks)?)
         };
         outputs.zip(builder.finish()).map(assemble).collect()
     }

@@ -383,21 +383,29 @@ impl Scan {
     /// Returns the rows of a window that pass the filter and the limit, and counts up to the last.
     fn read(&mut self, window: &WindowRef, blocks: &Blocks) -> Result<Batch> {
         let Projection { outputs, columns_read, .. } = &*self.projection;
+        let is_new = self.projection.filter.is_some() && window.arrays.lock().is_empty();
         let selection = self.select(window, blocks)?;
         let selected = selection.as_ref().map_or(window.live_rows, BooleanArray::true_count);
         let rows = self.rows_wanted.map_or(selected, |wanted| wanted.min(selected));
         self.rows_wanted = self.rows_wanted.map(|wanted| wanted - rows);
 
-        let mut columns =
-            if rows > 0 { window.columns(blocks, &self.snapshot, outputs)? } else { Vec::new() };
-        if let Some(selection) =
-            selection.as_ref().filter(|_| selected < window.live_rows && !columns.is_empty())
-        {
-            let builder = FilterBuilder::new(selection);
-            let predicate = if columns.len() > 1 { builder.optimize() } else { builder }.build();
-            columns =
-                columns.iter().map(|column| predicate.filter(column)).collect::<Result<_, _>>()?;
-        }
+        let mut columns = match selection.as_ref().filter(|_| selected < window.live_rows) {
+            _ if rows == 0 || outputs.is_empty() => Vec::new(),
+            None => window.columns(blocks, &self.snapshot, outputs)?,
+            // Whole columns pay only if the window is read again, and a write's own scan ends it.
+            Some(selection)
+                if is_new && window.is_worth_picking(self.snapshot.schema(), outputs, selected) =>
+            {
+                window.few_rows(blocks, &self.snapshot, outputs, selection.values())?
+            }
+            Some(selection) => {
+                let columns = window.columns(blocks, &self.snapshot, outputs)?;
+                let builder = FilterBuilder::new(selection);
+                let predicate =
+                    if columns.len() > 1 { builder.optimize() } else { builder }.build();
+                columns.iter().map(|column| predicate.filter(column)).collect::<Result<_, _>>()?
+            }
+        };
         if self.reversed && selected > 1 {
             let backwards: UInt32Array = (0..selected as u32).rev().take(rows).collect();
             columns = columns
