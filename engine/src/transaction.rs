@@ -13,6 +13,7 @@ use crate::changes::{self, Changes, NewSegment};
 use crate::claims::TransactionId;
 use crate::engine::Core;
 use crate::error::{Error, Result};
+use crate::key::{Key, KeyRange};
 
 use crate::memtable::Memtable;
 use crate::mutation::{self, Mutation};
@@ -41,6 +42,8 @@ pub struct Transaction {
 struct State {
     tables: Vec<Staged>,
     has_claims: bool,
+    /// Those claimed without being written.
+    locked_keys: usize,
 }
 
 /// The changes to one table.
@@ -63,6 +66,18 @@ struct Size {
 /// How far a transaction had come.
 #[derive(Default)]
 pub struct Savepoint(Vec<(TableId, Size)>);
+
+fn memory_bytes(bytes: usize, mutations: usize) -> usize {
+    2 * bytes + mutations * OVERHEAD_BYTES_PER_MUTATION
+}
+
+impl State {
+    fn memory_bytes(&self) -> usize {
+        let staged =
+            self.tables.iter().map(|staged| memory_bytes(staged.size.bytes, staged.size.mutations));
+        staged.sum::<usize>() + memory_bytes(0, self.locked_keys)
+    }
+}
 
 impl Staged {
     /// Takes up the table's definition, which may have been altered meanwhile.
@@ -161,14 +176,10 @@ impl Transaction {
     /// Takes over a statement's changes, all or none.
     pub(crate) fn stage(&self, tables: &mut [TableWrite]) -> Result<()> {
         let (claims, mut state) = (&self.core.claims, self.state.lock());
-        let memory = |bytes, mutations| 2 * bytes + mutations * OVERHEAD_BYTES_PER_MUTATION;
-        let mut total: usize = state
-            .tables
-            .iter()
-            .map(|staged| memory(staged.size.bytes, staged.size.mutations))
-            .sum();
+        let mut total = state.memory_bytes();
         for TableWrite { changes, before, .. } in tables.iter() {
-            total += memory(changes.body().len(), changes.mutations.min(changes.body().len()));
+            total +=
+                memory_bytes(changes.body().len(), changes.mutations.min(changes.body().len()));
             if before.is_some() {
                 let touched = changes::touched(changes.body(), &changes.segments);
                 claims.check(changes.table.id, touched, Some(self.id))?;
@@ -204,6 +215,27 @@ impl Transaction {
                 segments: staged.segments.len(),
             };
         }
+        Ok(())
+    }
+
+    /// Fails unless it has the memory to claim so many more keys.
+    pub fn check_room(&self, keys: usize) -> Result<()> {
+        let total = self.state.lock().memory_bytes() + memory_bytes(0, keys);
+        if total > self.core.budget.transaction_bytes {
+            Err(Error::TransactionTooLarge)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Claims rows as a write that read them would, all or none.
+    pub fn claim(&self, held: &TableWrite, keys: &[Key]) -> Result<()> {
+        let (claims, table, mut state) =
+            (&self.core.claims, held.changes.table.id, self.state.lock());
+        let ranges = || keys.iter().map(|key| KeyRange::only(key));
+        claims.check(table, ranges(), Some(self.id))?;
+        claims.claim(table, ranges(), self.id);
+        (state.has_claims, state.locked_keys) = (true, state.locked_keys + keys.len());
         Ok(())
     }
 

@@ -66,6 +66,7 @@ pub mod code {
     pub const WRONG_STATE: &str = "55000";
     pub const IN_USE: &str = "55006";
     pub const FIXED_SETTING: &str = "55P02";
+    pub const LOCKED: &str = "55P03";
     pub const CANCELED: &str = "57014";
     pub const SHUTDOWN: &str = "57P01";
     pub const IO: &str = "58030";

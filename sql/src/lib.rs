@@ -35,6 +35,7 @@ mod interrupt;
 mod key_filter;
 mod key_text;
 mod lifecycle;
+mod locking;
 mod lookup;
 mod meter;
 mod pg_catalog;

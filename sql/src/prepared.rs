@@ -12,6 +12,7 @@ use crate::copy::{CopyFrom, CopyOut, CopyTo};
 use crate::direct::DirectRead;
 use crate::error::{Error, Result};
 use crate::lifecycle::LifecyclePlan;
+use crate::locking::Locking;
 use crate::lookup::Lookup;
 use crate::pg_catalog::CatalogQuery;
 use crate::planner::Planner;
@@ -50,6 +51,7 @@ pub(crate) enum Plan {
     Lookup(Box<Lookup>),
     Query(Query),
     Catalog(CatalogQuery),
+    Locking(Locking),
     /// `SELECT JSON`.
     Json(Box<Plan>),
     Writes(Writes),
@@ -183,6 +185,9 @@ impl Plan {
     pub fn bind(body: &Body, session: &Session, planner: &mut Planner) -> Result<Self> {
         check_access(body, planner.scope)?;
         Ok(match body {
+            Body::Query { query, as_json: false } if !query.locks.is_empty() => {
+                Self::Locking(Locking::bind(query, planner)?)
+            }
             Body::Query { query, as_json } => {
                 let Planner { scope, binder, .. } = planner;
                 let direct =
@@ -212,6 +217,13 @@ impl Plan {
             Body::CopyFrom(copy) => Self::CopyFrom(CopyFrom::bind(copy, planner)?),
             Body::CopyTo(copy) => Self::CopyTo(CopyTo::bind(copy, session, planner)?),
             Body::Lifecycle(lifecycle) => Self::Lifecycle(LifecyclePlan::bind(lifecycle, planner)?),
+            Body::Explain { body, .. } if matches!(&**body, Body::Query { query, .. } if !query.locks.is_empty()) =>
+            {
+                return Err(Error::unsupported(
+                    "EXPLAIN of FOR UPDATE",
+                    "Explain the query without it.",
+                ));
+            }
             Body::Explain { analyze, body } => Self::Explain {
                 analyze: *analyze,
                 plan: Self::bind(body, session, planner)?.into(),
@@ -239,6 +251,7 @@ impl Plan {
             Self::Lookup(lookup) => Some(lookup.schema().clone()),
             Self::Query(query) => Some(query.schema.clone()),
             Self::Catalog(query) => Some(query.schema.clone()),
+            Self::Locking(locking) => Some(locking.schema.clone()),
             Self::Json(_) => Some(response::json_schema()),
             Self::Writes(writes) => writes.schema().cloned(),
             Self::Lifecycle(plan) => plan.schema(),

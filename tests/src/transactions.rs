@@ -48,6 +48,40 @@ fn no_increment_is_lost_among_32_sessions() {
 }
 
 #[test]
+fn rows_selected_for_update_can_be_changed_by_the_client_with_no_loss() {
+    let mut db = accounts();
+    thread::scope(|scope| {
+        for _ in 0..8 {
+            let mut session = db.database.session();
+            scope.spawn(move || {
+                for _ in 0..5 {
+                    session.execute_batch("BEGIN").unwrap();
+                    let rows = session
+                        .execute("SELECT n + 1 FROM a AS x WHERE x.k = 1 FOR UPDATE", &[])
+                        .unwrap()
+                        .rows()
+                        .unwrap();
+                    session.execute("UPDATE a SET n = $1 WHERE k = 1", &rows[0]).unwrap();
+                    session.execute_batch("COMMIT").unwrap();
+                }
+            });
+        }
+    });
+    db.run("BEGIN");
+    assert_eq!(db.query("SELECT * FROM a ORDER BY n DESC LIMIT 1 FOR UPDATE"), ["1 40"]);
+    let mut other = db.database.session();
+    other.execute_batch("SELECT * FROM a WHERE k = 2 FOR UPDATE NOWAIT").unwrap();
+    for (sql, code) in [
+        ("SELECT * FROM a FOR UPDATE NOWAIT", "55P03"),
+        ("SELECT * FROM a FOR UPDATE SKIP LOCKED", "0A000"),
+        ("SELECT k FROM a GROUP BY k FOR UPDATE", "0A000"),
+        ("BEGIN READ ONLY; SELECT * FROM a FOR UPDATE", "25006"),
+    ] {
+        assert_eq!(other.execute_batch(sql).unwrap_err().code, code, "{sql}");
+    }
+}
+
+#[test]
 fn a_deadlock_fails_one_side_and_frees_the_other() {
     let mut db = accounts();
     let mut sessions = [1, 2].map(|own| {

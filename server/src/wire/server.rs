@@ -122,10 +122,12 @@ impl Server {
         self.connections().insert(client.process_id, handle);
         let _listed = Listed(self, client.process_id);
         let serve = async {
-            connection.greet(&client, secret, parameters)?;
-            let ended = connection.serve().await;
+            let ended = match connection.greet(&client, secret, parameters) {
+                Ok(()) => connection.serve().await,
+                Err(failure) => Err(failure),
+            };
             // What came before a bad message is still answered.
-            if let Err(Failure::Fatal(_)) = ended {
+            if !matches!(ended, Err(Failure::Disconnected)) {
                 connection.flush().await?;
             }
             ended

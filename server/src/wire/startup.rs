@@ -70,6 +70,7 @@ impl Server {
         if is_authenticated {
             self.check_password(transport, &user).await?;
         }
+        transport.send(Authentication::Ok)?;
         transport.allow_long_messages();
         let database = parameters.remove("database").unwrap_or_else(|| user.clone());
         let origin = Origin::Network { is_authenticated, files: self.files.clone() };
@@ -173,7 +174,6 @@ impl Connection {
         parameters: &Parameters,
     ) -> Result<()> {
         let Self { transport, session, .. } = self;
-        transport.send(Authentication::Ok)?;
         for (name, value) in parameters {
             if name == "options" {
                 assignments(value)?

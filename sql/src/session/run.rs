@@ -170,6 +170,13 @@ impl Session {
                 self.change_settings(&changes)?;
                 select(&query.schema, Source::Batch(rows))
             }
+            Plan::Locking(locking) => {
+                let Written { commit, results, .. } =
+                    engine.blocking(|| locking.run(&execution))?;
+                // What it read must be durable before the client acts on it.
+                self.settle(commit.seq)?;
+                select(&locking.schema, Source::Returned(results.into_iter()))
+            }
             Plan::Json(rows) => Ok(self.run_metered(rows, meter, run)?.into_json()),
             Plan::Writes(writes) => {
                 let written = writes.run(&execution, true)?;

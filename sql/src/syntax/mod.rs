@@ -59,7 +59,7 @@ const MISSING_STATEMENTS: [(&str, &str); 10] = [
         "consistency tracing source paging expand capture list",
         "It is cqlsh's or Cassandra's own; see docs/cassandra.md.",
     ),
-    ("lock", "A write that reads a row, such as SET n = n, holds it until the transaction ends."),
+    ("lock", "Lock rows with SELECT ... FOR UPDATE."),
 ];
 
 /// Parses statements separated by semicolons.

@@ -212,7 +212,7 @@ impl Statement {
 }
 
 impl Body {
-    /// Whether running it changes the database.
+    /// Whether running it changes the database, or keeps others from it.
     pub fn writes(&self) -> bool {
         match self {
             Self::Write(_)
@@ -221,7 +221,11 @@ impl Body {
             | Self::ApplyBatch
             | Self::CopyFrom(_)
             | Self::Lifecycle(_) => true,
+            Self::Query { query, .. } => !query.locks.is_empty(),
             Self::Explain { analyze, body } => *analyze && body.writes(),
+            Self::Declare(_, query) | Self::CopyTo(Copy { rows: CopyRows::Query(query), .. }) => {
+                query.writes()
+            }
             Self::Command(command) => !matches!(command, Command::Describe(_) | Command::Show(_)),
             _ => false,
         }
