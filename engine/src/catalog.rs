@@ -41,6 +41,8 @@ pub struct Catalog {
 /// What a role may do, and how it proves who it is.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Account {
+    /// Random, so that a connection is not taken for one of a later role of the same name.
+    pub id: u64,
     pub access: Access,
     /// A salted hash, in PostgreSQL's form for SCRAM-SHA-256.
     pub verifier: Option<String>,

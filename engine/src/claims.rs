@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::key::{Key, KeyRange};
 use crate::schema::TableId;
 
-const INTERRUPT_CHECK_INTERVAL: Duration = Duration::from_millis(20);
+pub(crate) const INTERRUPT_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TransactionId(pub(crate) u64);

@@ -91,13 +91,15 @@ impl Engine {
         self.core.blocking(work)
     }
 
+    /// Waits for other writes to these tables, for as long as `go_on` allows.
     #[inline]
     pub fn write<'a>(
         &'a self,
         tables: impl IntoIterator<Item = &'a Arc<Table>>,
         transaction: Option<&'a Transaction>,
+        go_on: &dyn Fn() -> Result<()>,
     ) -> Result<Write<'a>> {
-        Write::begin(&self.core, tables, transaction, 1)
+        Write::begin(&self.core, tables, transaction, 1, go_on)
     }
 
     pub fn begin(&self) -> Transaction {

@@ -13,7 +13,7 @@ use crate::changes::{self, Changes, NewSegment};
 use crate::claims::TransactionId;
 use crate::engine::Core;
 use crate::error::{Error, Result};
-use crate::key::{Key, KeyRange};
+use crate::key::KeyRange;
 
 use crate::memtable::Memtable;
 use crate::mutation::{self, Mutation};
@@ -218,9 +218,9 @@ impl Transaction {
         Ok(())
     }
 
-    /// Fails unless it has the memory to claim so many more keys.
-    pub fn check_room(&self, keys: usize) -> Result<()> {
-        let total = self.state.lock().memory_bytes() + memory_bytes(0, keys);
+    /// Fails unless it has the memory to claim so many more keys, and to keep `bytes` meanwhile.
+    pub fn check_room(&self, keys: usize, bytes: usize) -> Result<()> {
+        let total = self.state.lock().memory_bytes() + memory_bytes(0, keys) + bytes;
         if total > self.core.budget.transaction_bytes {
             Err(Error::TransactionTooLarge)
         } else {
@@ -228,14 +228,13 @@ impl Transaction {
         }
     }
 
-    /// Claims rows as a write that read them would, all or none.
-    pub fn claim(&self, held: &TableWrite, keys: &[Key]) -> Result<()> {
+    /// Claims keys as a write that read them would, all or none.
+    pub fn claim(&self, held: &TableWrite, ranges: &[KeyRange]) -> Result<()> {
         let (claims, table, mut state) =
             (&self.core.claims, held.changes.table.id, self.state.lock());
-        let ranges = || keys.iter().map(|key| KeyRange::only(key));
-        claims.check(table, ranges(), Some(self.id))?;
-        claims.claim(table, ranges(), self.id);
-        (state.has_claims, state.locked_keys) = (true, state.locked_keys + keys.len());
+        claims.check(table, ranges.iter().cloned(), Some(self.id))?;
+        claims.claim(table, ranges.iter().cloned(), self.id);
+        (state.has_claims, state.locked_keys) = (true, state.locked_keys + ranges.len());
         Ok(())
     }
 
@@ -284,7 +283,7 @@ impl Transaction {
     }
 
     /// Waits for transactions that have claimed the same rows, for as long as `go_on` allows.
-    pub fn commit<E: From<Error>>(self, go_on: &dyn Fn() -> Result<(), E>) -> Result<Commit, E> {
+    pub fn commit(self, go_on: &dyn Fn() -> Result<()>) -> Result<Commit> {
         let core = &self.core;
         let mut staged = std::mem::take(&mut self.state.lock().tables);
         if staged.is_empty() {
@@ -297,20 +296,20 @@ impl Transaction {
                 let gone = || Error::Vanished(staged.table.name.to_string());
                 staged.follow(core, current.ok_or_else(gone)?)?;
             }
-            match self.try_commit(&mut staged) {
+            match self.try_commit(&mut staged, go_on) {
                 Err(Error::Claimed(other)) => {
                     core.blocking(|| core.claims.wait_for(other, Some(self.id), go_on))?
                 }
                 Err(Error::NotFound(_)) => {}
-                result => return Ok(result?),
+                result => return result,
             }
         }
     }
 
-    fn try_commit(&self, staged: &mut [Staged]) -> Result<Commit> {
+    fn try_commit(&self, staged: &mut [Staged], go_on: &dyn Fn() -> Result<()>) -> Result<Commit> {
         let tables: Vec<_> = staged.iter().map(|staged| staged.table.clone()).collect();
         let statements = self.statements.load(Ordering::Relaxed) as u64;
-        let mut write = Write::begin(&self.core, &tables, None, statements)?;
+        let mut write = Write::begin(&self.core, &tables, None, statements, go_on)?;
         for Staged { table, mutations, segments, .. } in staged.iter() {
             self.core.claims.check(
                 table.id,

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use crate::cell::{self, Cause, Cell, Cells, Deletion};
 use crate::changes::{self, Changes};
+use crate::claims::INTERRUPT_CHECK_INTERVAL;
 use crate::commit;
 use crate::engine::Core;
 use crate::error::Result;
@@ -63,6 +64,7 @@ impl<'a> Write<'a> {
         tables: impl IntoIterator<Item = &'a Arc<Table>>,
         transaction: Option<&'a Transaction>,
         statements: u64,
+        go_on: &dyn Fn() -> Result<()>,
     ) -> Result<Self> {
         let mut tables: SmallVec<[_; 1]> = tables.into_iter().collect();
         tables.sort_unstable_by_key(|table| table.lock_rank());
@@ -70,7 +72,7 @@ impl<'a> Write<'a> {
         tables.iter().try_for_each(|table| core.wait_for_room(table))?;
         let mut held = SmallVec::<[_; 1]>::new();
         for table in tables {
-            held.push(TableWrite::hold(core, table, transaction)?);
+            held.push(TableWrite::hold(core, table, transaction, go_on)?);
         }
         let base = core.next_base(statements);
         let timestamp = transaction.map_or(base.timestamp, Transaction::next_timestamp);
@@ -154,7 +156,7 @@ impl<'a> Write<'a> {
             if base.writer.has_views && !base.changes.is_empty() {
                 let (changes, time) = (base.changes.sources()?, base.base);
                 let views = catalog.views_of(base.changes.table).iter();
-                let views = views.map(|view| TableWrite::hold(self.core, view, None));
+                let views = views.map(|view| TableWrite::hold(self.core, view, None, &|| Ok(())));
                 let mut views = views.collect::<Result<Vec<_>>>()?;
                 let mut targets: Vec<_> = views.iter_mut().map(|view| &mut view.changes).collect();
                 crate::view::derive(base.snapshot()?, &changes, &mut targets, time)?;
@@ -174,9 +176,15 @@ impl<'a> TableWrite<'a> {
         core: &'a Arc<Core>,
         table: &'a Arc<Table>,
         transaction: Option<&'a Transaction>,
+        go_on: &dyn Fn() -> Result<()>,
     ) -> Result<Self> {
-        let mut writer =
-            table.writer.try_lock().unwrap_or_else(|| core.blocking(|| table.writer.lock()));
+        let wait = || loop {
+            let held = table.writer.try_lock_for(INTERRUPT_CHECK_INTERVAL);
+            if let Some(held) = go_on().map(|()| held).transpose() {
+                return held;
+            }
+        };
+        let mut writer = table.writer.try_lock().map_or_else(|| core.blocking(wait), Ok)?;
         table.check_current()?;
         Ok(Self {
             changes: Changes::new(core, table, std::mem::take(&mut writer.record)),

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use barrow_sql::{Config, Database, THREAD_STACK_BYTES};
+use rand::distr::{Alphanumeric, SampleString};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -68,9 +69,13 @@ pub fn serve(options: &ServeOptions, mut config: Config) -> anyhow::Result<()> {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
 
     config.engine.run_blocking = |work| tokio::task::block_in_place(work);
+    let is_exposed = addresses.iter().any(|address| !address.ip().is_loopback());
+    if is_exposed && !data.exists() {
+        check_locked(options, false)?;
+    }
     let database = Database::open_with(data, config).map_err(explain_error)?;
-    if addresses.iter().any(|address| !address.ip().is_loopback()) {
-        check_locked(options, &database)?;
+    if is_exposed {
+        check_locked(options, database.has_passwords())?;
     }
     let files = options.files.as_deref().map(|files| shared_directory(files, data)).transpose()?;
     let server = Server::new(database.clone(), tls, files);
@@ -121,10 +126,12 @@ fn tls_acceptor((certificates, key): (&Path, &Path)) -> anyhow::Result<TlsAccept
     Ok(Arc::new(config.context("could not use --tls-cert with --tls-key")?).into())
 }
 
-fn check_locked(options: &ServeOptions, database: &Database) -> anyhow::Result<()> {
+fn check_locked(options: &ServeOptions, has_passwords: bool) -> anyhow::Result<()> {
     let data = options.data.display().to_string().replace('\'', r"'\''");
-    let password = (!database.has_passwords()).then(|| {
-        format!("\nCreate an admin with a password:\n  barrow run --data '{data}' -c \"CREATE ROLE admin ADMIN PASSWORD 'choose one'\"")
+    let password = (!has_passwords).then(|| {
+// Whoever pastes the command must not get a password that others know.
+let password = Alphanumeric.sample_string(&mut rand::rng(), 24);
+        format!("\nCreate an admin with a password:\n  barrow run --data '{data}' -c \"CREATE ROLE admin ADMIN PASSWORD '{password}'\"")
     });
     let tls =
         options.tls_cert.is_none().then(|| "\nGive --tls-cert FILE and --tls-key FILE.".into());

@@ -1,10 +1,13 @@
 //! The `barrow` binary, as a process.
 
+use std::time::Duration;
+use std::pin::pin;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
 use tokio_postgres::{Client, NoTls};
 
 struct Output {
@@ -187,4 +190,39 @@ async fn a_killed_server_keeps_its_commits_and_its_log_holds_no_keys() {
     for path in data.read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([data]) {
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
     }
+}
+
+#[tokio::test]
+async fn sigterm_stops_a_running_statement_rolls_back_and_exits_cleanly() {
+    let directory = tempfile::tempdir().unwrap();
+    let data = directory.path().to_str().unwrap();
+    let (mut server, client) = Server::start(data).await;
+    client.batch_execute("CREATE TABLE t (k int PRIMARY KEY); INSERT INTO t VALUES (1)").await.unwrap();
+    client.batch_execute("BEGIN; INSERT INTO t VALUES (2)").await.unwrap();
+    let mut endless = pin!(client.batch_execute("SELECT count(*) FROM generate_series(1, 1000000000000) AS g(n) WHERE n % 7 = 8"));
+    assert!(tokio::time::timeout(Duration::from_millis(200), &mut endless).await.is_err());
+    kill_process(Pid::from_child(&server.process), Signal::TERM).unwrap();
+    assert!(endless.await.is_err());
+    assert!(server.process.wait().unwrap().success());
+    assert_eq!(barrow(&["run", "--data", data, "--format", "csv"], "SELECT * FROM t").stdout, "k\n1\n");
+}
+
+#[test]
+fn a_dump_script_loads_and_one_that_is_cut_short_keeps_nothing() {
+    let directory = tempfile::tempdir().unwrap();
+    let run = |script: &str| barrow(&["run", "--data", directory.path().to_str().unwrap(), "--format", "csv"], script);
+    run("CREATE TABLE t (k int PRIMARY KEY, v text)");
+    let start = "\\restrict abc\nSET lock_timeout = 0;\nSELECT pg_catalog.set_config('search_path', '', false);\n";
+    let data = "COPY public.t (k, v) FROM stdin;\n1\ta\n";
+    for (script, problem) in [
+        (format!("{start}{data}2\tb"), "it may have been cut short"),
+        (format!("{start}{data}x\tb\n\\.\n"), "COPY, line 6: column \"k\""),
+        (format!("BEGIN;\n{data}\\.\n"), "did not reach a COMMIT"),
+    ] {
+        let output = run(&script);
+        assert!(!output.succeeded && output.stderr.contains(problem), "{}", output.stderr);
+    }
+    assert_eq!(run("SELECT * FROM t").stdout, "k,v\n");
+    assert!(run(&format!("{start}{data}\\.\n\\unrestrict abc\n")).succeeded);
+    assert_eq!(run("COPY t TO STDOUT").stdout, "1\ta\n");
 }

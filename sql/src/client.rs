@@ -23,8 +23,8 @@ pub enum Origin {
     /// The process that opened the database, which may do anything.
     Embedded,
     Network {
-        /// Whether it proved to be the role `user`. If not, no role had a password yet.
-        is_authenticated: bool,
+        /// The id of the role `user`, which it proved to be. Absent if no role had a password yet.
+        role: Option<u64>,
         /// The directory, without symbolic links, under which it may name files.
         files: Option<PathBuf>,
     },
@@ -47,11 +47,14 @@ pub(crate) fn denied(message: impl Into<String>) -> Error {
 
 impl Client {
     pub(crate) fn access(&self, catalog: &Catalog) -> Result<Access> {
-        if !matches!(self.origin, Origin::Network { is_authenticated: true, .. }) {
-            return Ok(Access::Admin);
-        }
+        let Origin::Network { role: Some(id), .. } = self.origin else { return Ok(Access::Admin) };
         let dropped = || denied(format!("role \"{}\" has been dropped", self.user));
-        catalog.roles.get(&self.user).map(|account| account.access).ok_or_else(dropped)
+        catalog
+            .roles
+            .get(&self.user)
+            .filter(|account| account.id == id)
+            .map(|account| account.access)
+            .ok_or_else(dropped)
     }
 
     /// The path of a file or directory that the client names, which need not exist yet.

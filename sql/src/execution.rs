@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use barrow_engine::{Counts, Engine, SeqNo, ServerTime, Snapshot, Table, Transaction};
+use barrow_engine::{Counts, Engine, SeqNo, ServerTime, Snapshot, Table, Transaction, Write};
 
 use crate::client::Client;
 use crate::database::Shared;
@@ -64,6 +64,15 @@ impl Execution<'_> {
         let inputs = self.inputs(snapshot.now);
         let scan = direct.scan(snapshot, &inputs)?;
         Ok(MeteredScan::new(scan, self.meter.clone(), 0, always_reports))
+    }
+
+    /// Holds these tables, within the transaction if there is one.
+    #[inline]
+    pub fn write<'w>(
+        &'w self,
+        tables: impl IntoIterator<Item = &'w Arc<Table>>,
+    ) -> Result<Write<'w>> {
+        Ok(self.engine().write(tables, self.transaction, &|| Ok(self.meter.check_running()?))?)
     }
 
     /// Starts a query on a snapshot that includes commit `seq`.

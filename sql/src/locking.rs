@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use barrow_engine::{self as engine, Commit, Key, Table, Transaction};
+use barrow_engine::{self as engine, Commit, Key, KeyRange, Table, Transaction};
 use sqlparser::ast::{self, Expr, NonBlock, SetExpr, TableFactor};
 
 use crate::error::{Error, Result, code};
@@ -96,12 +96,12 @@ impl Locking {
 
     /// Nothing is written to the table meanwhile, so the rows are current when they are claimed.
     fn attempt(&self, execution: &Execution, transaction: &Transaction) -> engine::Result<Written> {
-        let mut write = execution.engine().write([&self.table], Some(transaction))?;
+        let mut write = execution.write([&self.table])?;
         let held = write.of(&self.table);
         let commit = Commit { seq: held.snapshot()?.seq, ..Commit::default() };
         let (mut batches, mut written) =
             (execution.start(&self.query, commit.seq)?, Written { commit, ..Written::default() });
-        let mut keys = Vec::new();
+        let (mut keys, mut bytes) = (Vec::new(), 0);
         while let Some(batch) = batches.next_batch()? {
             let (columns, parts) = batch.columns().split_at(self.schema.fields().len());
             keys.extend((0..batch.num_rows()).map(|row| {
@@ -117,9 +117,10 @@ impl Locking {
                 {
                     Value::from_array(values, row).encode_key(part, &mut key);
                 }
-                key
+                KeyRange::only(&key)
             }));
-            transaction.check_room(keys.len())?;
+            bytes += batch.get_array_memory_size();
+            transaction.check_room(keys.len(), bytes)?;
             written.results.push(RecordBatch::try_new(self.schema.clone(), columns.to_vec())?);
         }
         transaction.claim(held, &keys).map(|()| written)

@@ -129,7 +129,13 @@ impl Bound {
     ) -> Result<(Self, Vec<ColumnType>)> {
         let Session { shared, settings, client, batch, .. } = session;
         let catalog_version = shared.engine.catalog_version();
-        let scope = Scope::of(&shared.engine, settings, client)?;
+        let catalog = shared.engine.catalog();
+        let access = match (client.access(&catalog), &statement.body) {
+            // A role that has been dropped can still give up what its transaction holds.
+            (Err(_), Body::Control(control)) if control.ends_failure() => Access::ReadOnly,
+            (access, _) => access?,
+        };
+        let scope = Scope { catalog, search_path: settings.search_path.clone(), access };
         let binder = Binder { parameter_types: declared.to_vec(), ..Binder::default() };
         let mut planner = Planner { shared, scope: &scope, binder };
         let plan = match &statement.body {
@@ -151,7 +157,7 @@ impl Bound {
                 "Send the whole batch as one statement.",
             ));
         }
-        let Scope { search_path, access, .. } = scope;
+        let search_path = scope.search_path;
         let (process_id, direct_path) = (client.process_id, settings.direct_path);
         Ok((Self { plan, access, process_id, catalog_version, search_path, direct_path }, types))
     }

@@ -107,8 +107,8 @@ pub(crate) struct Settings {
     pub direct_path: bool,
     pub search_path: Arc<[String]>,
     pub statement_timeout: Option<Duration>,
-    /// Of the open transaction, if it says.
-    read_only: Option<bool>,
+    /// Of the open transaction.
+    pub read_only: Option<bool>,
     pub default_read_only: bool,
     pub application_name: Arc<str>,
     least_message: &'static str,

@@ -21,7 +21,7 @@ fn with_roles() -> Harness {
 
 fn session(db: &Harness, user: &str, files: Option<&Path>) -> Session {
     let origin = Origin::Network {
-        is_authenticated: true,
+        role: Some(db.database.engine().catalog().roles[user].id),
         files: files.map(|files| files.canonicalize().unwrap()),
     };
     db.database.session_for(Client { user: user.into(), origin, ..Client::default() })
@@ -106,8 +106,19 @@ fn a_change_of_role_reaches_open_sessions_and_their_prepared_statements() {
     db.run("ALTER ROLE writer READ ONLY");
     assert_eq!(writer.run(&insert, &[]).err().unwrap().code, "42501");
     assert_eq!(refusal(&mut writer, "ALTER ROLE writer PASSWORD 'own'"), None);
-    db.run("DROP ROLE writer");
+    db.run("DROP ROLE writer; CREATE ROLE writer ADMIN");
     assert_eq!(refusal(&mut writer, "SELECT * FROM t"), Some("42501"));
+
+    let mut admin = session(&db, "writer", None);
+    admin.execute_batch("DECLARE c CURSOR WITH HOLD FOR SELECT * FROM system.tombstones; BEGIN; DELETE FROM t WHERE k = 'kept'").unwrap();
+    db.run("ALTER ROLE writer READ ONLY");
+    for sql in ["COMMIT", "FETCH c"] {
+        assert_eq!(refusal(&mut admin, sql), Some("42501"), "{sql}");
+    }
+    admin.execute_batch("BEGIN").unwrap();
+    db.run("DROP ROLE writer");
+    assert_eq!(refusal(&mut admin, "ROLLBACK"), None);
+    db.expect("SELECT * FROM t", &["kept"]);
 }
 
 #[test]

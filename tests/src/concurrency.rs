@@ -59,7 +59,7 @@ fn a_long_statement_on_one_table_does_not_stop_flushes_of_another() {
     let (catalog, mut session) = (database.engine().catalog(), database.session());
     let [a, b] = [0, 1].map(|index| catalog.tables.values().nth(index).unwrap());
     session.execute_batch("INSERT INTO a VALUES (1)").unwrap();
-    let _held = database.engine().write([a], None).unwrap();
+    let _held = database.engine().write([a], None, &|| Ok(())).unwrap();
     // Enough to make the table that is held pin the log, and so be due.
     (0..5000).for_each(|k| session.execute_batch(&format!("INSERT INTO b VALUES ({k})")).unwrap());
     for _ in 0..3 {

@@ -89,6 +89,17 @@ fn a_bad_file_names_the_line_and_the_cause_and_loads_nothing() {
             message
         );
     }
+    for (options, file) in
+        [("CSV HEADER", "\n1,,a\n2,,b\n"), ("(FORMAT csv, HEADER MATCH)", "x,y,z\n1,,a\n")]
+    {
+        assert!(
+            copy(&mut db, options, [file])
+                .err()
+                .unwrap()
+                .message
+                .ends_with("expected a header that names the columns")
+        );
+    }
     let error = copy(&mut db, "CSV HEADER", ["name,birthday,id\n1,,2\n"]).err().unwrap();
     assert_eq!(
         error.message,

@@ -313,7 +313,10 @@ fn only_an_admin_sees_keys() {
     let mut db = Harness::new();
     db.run("CREATE ROLE root ADMIN PASSWORD 'one'; CREATE ROLE writer READ WRITE PASSWORD 'two'");
     db.run("CREATE TABLE t (k text PRIMARY KEY); DELETE FROM t WHERE k = 'secret'; FLUSH");
-    let origin = Origin::Network { is_authenticated: true, files: None };
+    let origin = Origin::Network {
+        role: db.database.engine().catalog().roles.get("writer").map(|role| role.id),
+        files: None,
+    };
     let mut writer =
         db.database.session_for(Client { user: "writer".into(), origin, ..Client::default() });
     let mut refused = Vec::new();

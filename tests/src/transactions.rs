@@ -120,6 +120,36 @@ fn a_wait_for_a_row_ends_at_the_timeout_or_a_cancel() {
 }
 
 #[test]
+fn a_write_that_is_queued_for_its_table_times_out_and_writes_nothing() {
+    let mut db = accounts();
+    let (database, table) = (db.database.clone(), db.table("a"));
+    let held = database.engine().write([&table], None, &|| Ok(())).unwrap();
+    for sql in ["INSERT INTO a VALUES (3, 3)", "UNDELETE FROM a"] {
+        assert_eq!(
+            db.session
+                .execute_batch(&format!("SET statement_timeout = 30; {sql}"))
+                .unwrap_err()
+                .code,
+            "57014"
+        );
+    }
+    drop(held);
+    db.run("RESET ALL");
+    db.expect("SELECT count(*) FROM a", &["2"]);
+}
+
+#[test]
+fn truncating_an_empty_table_holds_it_too() {
+    let mut db = accounts();
+    db.run("TRUNCATE a; BEGIN; TRUNCATE a");
+    let blocked = db
+        .database
+        .session()
+        .execute_batch("SET statement_timeout = 30; INSERT INTO a VALUES (1, 1)");
+    assert_eq!(blocked.unwrap_err().code, "57014");
+}
+
+#[test]
 fn a_scan_that_meets_only_tombstones_can_be_canceled() {
     let mut setup = Setup::new();
     setup.config.engine.block_rows = 16;

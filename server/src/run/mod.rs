@@ -203,8 +203,13 @@ impl Runner {
                 )
                 .into());
             }
+            copy.start_at_line(script.line() + 1);
             while let Some(line) = script.next_copy_line().map_err(Stop::Input)? {
                 copy.write(line.as_bytes())?;
+            }
+            if script.has_ended() {
+                let problem = "the script ends before the \\. that ends the data of this COPY, so it may have been cut short";
+                return Err(Error::new(code::BAD_COPY_FORMAT, problem).into());
             }
         }
         Ok(self.session.finish_copy(copy)?)

@@ -138,6 +138,8 @@ impl Server {
             failure = serve => failure,
         };
         if self.connections()[&client.process_id].keep_open.is_none() {
+            // A client must hear of what it committed.
+            let _ = connection.flush().await;
             connection
                 .transport
                 .send_fatal(&Error::new(code::SHUTDOWN, "the server is shutting down"))

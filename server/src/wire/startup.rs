@@ -66,14 +66,14 @@ impl Server {
         let no_user = || Error::new(code::NOT_AUTHORIZED, "the startup message names no user");
         let user = parameters.remove("user").ok_or_else(no_user)?;
         let has_tls = matches!(transport.socket, Socket::Tls(_));
-        let is_authenticated = needs_password(peer, has_tls, self.database.has_passwords())?;
-        if is_authenticated {
-            self.check_password(transport, &user).await?;
-        }
+        let role = match needs_password(peer, has_tls, self.database.has_passwords())? {
+            true => Some(self.check_password(transport, &user).await?),
+            false => None,
+        };
         transport.send(Authentication::Ok)?;
         transport.allow_long_messages();
         let database = parameters.remove("database").unwrap_or_else(|| user.clone());
-        let origin = Origin::Network { is_authenticated, files: self.files.clone() };
+        let origin = Origin::Network { role, files: self.files.clone() };
         Ok((Client { user, database, origin, ..Client::default() }, parameters))
     }
 
@@ -122,7 +122,8 @@ impl Server {
         }
     }
 
-    async fn check_password(&self, transport: &mut Transport, user: &str) -> Result<()> {
+    /// Returns the role's id.
+    async fn check_password(&self, transport: &mut Transport, user: &str) -> Result<u64> {
         let first = ask(transport, Authentication::SASL(vec![Login::MECHANISM.into()])).await?;
         // The mechanism's name, and the length of the message that follows.
         let first = first
@@ -135,7 +136,8 @@ impl Server {
         let last =
             ask(transport, Authentication::SASLContinue(login.challenge().to_owned().into()))
                 .await?;
-        transport.send(Authentication::SASLFinal(login.finish(&last)?.into()))
+        let (role, proof) = login.finish(&last)?;
+        transport.send(Authentication::SASLFinal(proof.into())).map(|()| role)
     }
 }
 

@@ -164,7 +164,7 @@ impl Transport {
     /// Drops what is not sent yet, which may tell of commits that did not become durable.
     pub async fn send_fatal(&mut self, error: &Error) {
         self.output.clear();
-        if !self.is_torn && self.send(ErrorResponse::new(fields(error, "FATAL", ""))).is_ok() {
+        if self.send(ErrorResponse::new(fields(error, "FATAL", ""))).is_ok() {
             let _ = self.write_output().await;
         }
     }
@@ -174,7 +174,9 @@ impl Transport {
     }
 
     pub async fn write_output(&mut self) -> Result<()> {
-        self.is_torn = true;
+        if std::mem::replace(&mut self.is_torn, true) {
+            return Err(Failure::Disconnected);
+        }
         self.socket.write(&self.output).await?;
         self.is_torn = false;
         self.output.clear();

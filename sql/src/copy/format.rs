@@ -17,6 +17,8 @@ pub(crate) struct Format {
     /// Absent for UTF-8.
     pub encoding: Option<&'static Encoding>,
     pub has_header: bool,
+    /// Whether a header that does not name the columns is an error.
+    pub header_must_match: bool,
     pub delimiter: u8,
     /// If not, a header may show that the file uses another.
     pub delimiter_was_given: bool,
@@ -129,6 +131,7 @@ impl Format {
             kind,
             encoding: None,
             has_header: false,
+            header_must_match: false,
             delimiter,
             delimiter_was_given: false,
             has_spaces: false,
@@ -168,7 +171,8 @@ impl Format {
                     settings::invalid_value(name, value, "a name such as 'WIN1252' or 'UTF-16'")
                 })?);
             }
-            ("header", mode) => self.has_header = mode == "match" || settings::switch(name, value)?,
+            ("header", "match") => (self.has_header, self.header_must_match) = (true, true),
+            ("header", _) => self.has_header = settings::switch(name, value)?,
             ("delimiter", _) => (self.delimiter, self.delimiter_was_given) = (character()?, true),
             ("null", _) => self.null = value.into(),
             ("quote", _) if self.is_csv() => self.quote = character()?,

@@ -70,6 +70,13 @@ impl CopyIn {
         matches!(self.reader, Reader::Binary(_))
     }
 
+    /// For errors to count lines as a script does, in which the data starts at `line`.
+    pub fn start_at_line(&mut self, line: usize) {
+        if let Reader::Text(reader) = &mut self.reader {
+            reader.start_at_line(line);
+        }
+    }
+
     /// The file that the statement names, for [`Self::read_from`].
     pub fn take_file(&mut self) -> Option<File> {
         self.file.take()
@@ -136,7 +143,8 @@ impl CopyIn {
         let table = catalog.tables.values().find(|table| table.id == plan.table.id);
         let gone = || barrow_engine::Error::Vanished(plan.table.name.to_string());
         let table = table.ok_or_else(gone)?;
-        let mut write = engine.write([table], Some(transaction))?;
+        let mut write =
+            engine.write([table], Some(transaction), &|| Ok(self.meter.check_running()?))?;
         let held = write.of(table);
         notices.extend(write::repeats_notice(held.put_load(load, held.base.timestamp)?));
         let commit = write.commit()?;

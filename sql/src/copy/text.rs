@@ -16,10 +16,13 @@ pub(super) struct TextReader {
     search: Search,
     /// The line on which the next record starts.
     line: usize,
+    first_line: usize,
     /// Until the header is found, the records before it with their lines.
     before_header: Option<Vec<(usize, String)>>,
     fields: Fields,
     has_ended: bool,
+    /// The first empty row that could have been one of empty text.
+    doubtful_line: Option<usize>,
 }
 
 struct FieldRow<'a>(&'a Fields, &'a str);
@@ -65,10 +68,16 @@ impl TextReader {
         Self {
             search: Search::default(),
             line: 1,
+            first_line: 1,
             before_header: format.has_header.then(Vec::new),
             fields: Fields::default(),
             has_ended: false,
+            doubtful_line: None,
         }
+    }
+
+    pub fn start_at_line(&mut self, line: usize) {
+        (self.line, self.first_line) = (line, line);
     }
 
     pub fn locate(&self, error: Error) -> Error {
@@ -86,6 +95,7 @@ impl TextReader {
         if is_last {
             self.take_record(&bytes[start..], target)?;
             self.load_by_position(target)?;
+            target.notices.extend(self.doubtful_line.map(|line| Report { hint: Some("To load such lines as rows of empty text, leave HEADER and the header out.".into()), ..Report::notice(format!("empty rows were skipped, the first on line {line}")) }));
         }
         Ok(start)
     }
@@ -96,22 +106,31 @@ impl TextReader {
         let record = utf8(bytes).map_err(|error| on_line(error, line))?;
         let record = record.strip_suffix('\n').unwrap_or(record);
         let record = record.strip_suffix('\r').unwrap_or(record);
-        let record =
-            if line == 1 { record.strip_prefix(BYTE_ORDER_MARK).unwrap_or(record) } else { record };
+        let record = if line == self.first_line {
+            record.strip_prefix(BYTE_ORDER_MARK).unwrap_or(record)
+        } else {
+            record
+        };
         self.line += 1;
         if std::mem::take(&mut self.search.saw_quotes) {
             self.line += record.matches('\n').count();
         }
         // psql before version 18 passes on the line that ends a script's data.
-        if record == "\\." && !self.has_ended {
+        let is_csv_file = target.plan.format.is_csv() && target.plan.file.is_some();
+        if record == "\\." && !self.has_ended && !is_csv_file {
             self.has_ended = true;
             return Ok(());
         }
         let delimiter = target.plan.format.delimiter;
-        if record.bytes().all(|byte| byte == delimiter || byte == b' ')
-            && (bytes.is_empty() || self.has_ended || !is_row_of_blanks(record, &target.plan))
-        {
-            return Ok(());
+        if record.bytes().all(|byte| byte == delimiter || byte == b' ') {
+            if bytes.is_empty() || self.has_ended || !could_be_row(record, &target.plan) {
+                return Ok(());
+            }
+            // With a header it more likely comes from a spreadsheet than from a database.
+            if target.plan.format.has_header {
+                self.doubtful_line.get_or_insert(line);
+                return Ok(());
+            }
         }
         if self.has_ended {
             return Err(on_line(
@@ -157,6 +176,15 @@ impl TextReader {
         let mut records = self.before_header.take().unwrap_or_default().into_iter();
         if let Some((line, first)) = records.next() {
             let CopyFrom { table, columns, format, .. } = &target.plan;
+            // Below an empty line, this one may as well be the first row.
+            if format.header_must_match || line > self.first_line {
+                let error =
+                    Error::new(code::BAD_COPY_FORMAT, "expected a header that names the columns");
+                return Err(on_line(
+                    error.with_hint("Correct the header, or leave HEADER out."),
+                    line,
+                ));
+            }
             header::check_positional(&first, format, &table.schema, columns)
                 .map_err(|error| on_line(error, line))?;
         }
@@ -195,12 +223,10 @@ fn on_line(error: Error, line: usize) -> Error {
     error.within(format_args!("COPY, line {line}"))
 }
 
-/// Nothing but separators and spaces is an empty row of a spreadsheet, unless it is a whole row of
-/// text in the format that only programs write.
-fn is_row_of_blanks(record: &str, CopyFrom { table, columns, format, .. }: &CopyFrom) -> bool {
+/// Whether a record of separators and spaces is also a whole row of text. CSV would quote one.
+fn could_be_row(record: &str, CopyFrom { table, columns, format, .. }: &CopyFrom) -> bool {
     let is_text = |index: &usize| table.schema.columns[*index].column_type.arrow().is_string();
     !format.is_csv()
-        && !format.has_header
         && columns.iter().all(is_text)
         && record.split(char::from(format.delimiter)).count() == columns.len()
 }

@@ -59,7 +59,7 @@ impl Database {
         files: impl IntoIterator<Item = Result<(String, R)>>,
     ) -> Result<Loaded> {
         let (engine, table) = (self.engine(), self.find_table(table, Scope::writable_table)?);
-        let mut write = engine.write([&table], None)?;
+        let mut write = engine.write([&table], None, &|| Ok(()))?;
         let mut loader = read::Loader::new(&table, write.of(&table));
         for file in files {
             let (name, input) = file?;

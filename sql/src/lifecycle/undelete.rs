@@ -78,7 +78,7 @@ impl Undelete {
     fn commit(&self, undo: &Undo, execution: &Execution) -> Result<(Restored, engine::Commit)> {
         let (engine, transaction) = (execution.engine(), execution.transaction);
         loop {
-            let mut write = engine.write([&self.table], transaction)?;
+            let mut write = execution.write([&self.table])?;
             let restored = write.of(&self.table).undelete(undo)?;
             match write.commit() {
                 Err(engine::Error::Claimed(other)) => {

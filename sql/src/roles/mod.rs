@@ -47,12 +47,12 @@ pub(crate) fn change(change: &RoleChange, engine: &Engine, client: &Client) -> R
         };
     }
     definer.change(|catalog| {
-        let new = Account { access: Access::ReadOnly, verifier: None };
+        let new = Account { id: rand::random(), access: Access::ReadOnly, verifier: None };
         let earlier = catalog.roles.remove(&name.text).unwrap_or(new);
         if *verb != RoleVerb::Drop {
             let (access, verifier) =
                 (access.unwrap_or(earlier.access), verifier.clone().unwrap_or(earlier.verifier));
-            catalog.roles.insert(name.text.clone(), Account { access, verifier });
+            catalog.roles.insert(name.text.clone(), Account { id: earlier.id, access, verifier });
         }
         Ok(check_way_in(&before, catalog, client)?)
     })?;

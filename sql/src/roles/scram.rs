@@ -18,6 +18,7 @@ type Key = [u8; 32];
 /// One attempt to prove a password. For a role without one it looks the same, and fails.
 pub struct Login {
     user: String,
+    role: Option<u64>,
     verifier: Verifier,
     /// What the client must repeat at the start of its second message.
     echo: String,
@@ -115,6 +116,7 @@ impl Login {
             nonce.ok_or_else(malformed)?.to_owned() + &BASE64.encode(rand::random::<[u8; 18]>());
         Ok(Self {
             user: user.into(),
+            role: catalog.roles.get(user).map(|account| account.id),
             echo: format!("c={},r={nonce},", BASE64.encode(header)),
             client_first: bare.into(),
             server_first: format!(
@@ -130,8 +132,8 @@ impl Login {
         &self.server_first
     }
 
-    /// Checks the client's proof, and returns the server's.
-    pub fn finish(self, client_final: &[u8]) -> Result<String> {
+    /// Checks the client's proof, and returns the role's id and the server's proof.
+    pub fn finish(self, client_final: &[u8]) -> Result<(u64, String)> {
         let text = str::from_utf8(client_final).ok().filter(|text| text.starts_with(&self.echo));
         let parts = text
             .and_then(|text| text.rsplit_once(",p="))
@@ -142,11 +144,13 @@ impl Login {
         let signature = sign(stored_key, exchange.as_bytes());
         let client_key: Key = std::array::from_fn(|index| proof[index] ^ signature[index]);
         // Checking a signature by each key compares them in constant time.
-        if keyed(&Sha256::digest(client_key), exchange.as_bytes()).verify_slice(&signature).is_err()
-        {
+        let is_proved = keyed(&Sha256::digest(client_key), exchange.as_bytes())
+            .verify_slice(&signature)
+            .is_ok();
+        let Some(role) = self.role.filter(|_| is_proved) else {
             let problem = format!("password authentication failed for user \"{}\"", self.user);
             return Err(Error::new(code::WRONG_PASSWORD, problem));
-        }
-        Ok(format!("v={}", BASE64.encode(sign(server_key, exchange.as_bytes()))))
+        };
+        Ok((role, format!("v={}", BASE64.encode(sign(server_key, exchange.as_bytes())))))
     }
 }

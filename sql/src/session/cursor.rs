@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 
-use crate::error::{Report, Result};
+use crate::error::{Error, Report, Result, code};
 use crate::meter::Meter;
 use crate::response::{Response, RowStream, Step};
 
@@ -17,6 +17,8 @@ struct State {
     response: Response,
     unread: Option<RecordBatch>,
     position: u64,
+    /// Its response then looks as if it had ended.
+    has_failed: bool,
     notices_taken: usize,
     /// Until the end, or until it has warned.
     meter: Option<Arc<Meter>>,
@@ -36,6 +38,7 @@ impl Cursor {
             response,
             unread: None,
             position: 0,
+            has_failed: false,
             notices_taken: 0,
             meter,
         })))
@@ -45,11 +48,14 @@ impl Cursor {
     #[inline]
     pub fn step(&self, rows_max: u64) -> Result<Step> {
         let state = &mut *self.0.lock();
-        let batch = match state
+        if state.has_failed {
+            return Err(Error::new(code::WRONG_STATE, "the cursor has failed, and cannot go on"));
+        }
+        let step = state
             .unread
             .take()
-            .map_or_else(|| state.response.step(), |batch| Ok(Step::Rows(batch)))?
-        {
+            .map_or_else(|| state.response.step(), |batch| Ok(Step::Rows(batch)));
+        let batch = match step.inspect_err(|_| state.has_failed = true)? {
             Step::Rows(batch) => batch,
             Step::Progress => return Ok(Step::Progress),
             Step::End => {

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use barrow_engine::Access;
 
 use super::{Cursor, Formats, Session, TransactionState};
+use crate::client::denied;
 use crate::error::{Error, Result, code};
 use crate::prepared::Prepared;
 use crate::response::{Response, Source};
@@ -28,6 +30,8 @@ pub struct Portal {
     name: String,
     number: u64,
     outlives_transaction: bool,
+    /// What the role could do when it began to read.
+    access: Access,
     progress: Progress,
 }
 
@@ -87,7 +91,7 @@ impl Portals {
     }
 
     #[inline]
-    fn add(&mut self, name: String, progress: Progress) -> &mut Portal {
+    fn add(&mut self, name: String, access: Access, progress: Progress) -> &mut Portal {
         let (number, formats) = (self.opened, Formats::default());
         self.opened += 1;
         self.open.push_mut(Portal {
@@ -96,6 +100,7 @@ impl Portals {
             name,
             number,
             outlives_transaction: false,
+            access,
             progress,
         })
     }
@@ -114,13 +119,15 @@ impl Session {
         if name.is_empty() {
             self.close_portal(&name);
         }
-        self.check_statement(prepared)
-            .and_then(|()| self.portals.check_room(&name))
+        let access = self
+            .current_plan(prepared)
+            .and_then(|bound| self.portals.check_room(&name).map(|()| bound.access))
             .map_err(|error| self.fail_in(&prepared.statement, error))?;
-        let portal = self.portals.add(name, Progress::Bound(parameters));
+        let portal = self.portals.add(name, access, Progress::Bound(parameters));
         (portal.prepared, portal.formats) = (Some(prepared.clone()), formats);
         // A named one may wait long for its first Execute, and reads the database as it is now.
-        if !portal.name.is_empty() && matches!(prepared.statement.body, Body::Query { .. }) {
+        let body = &prepared.statement.body;
+        if !portal.name.is_empty() && matches!(body, Body::Query { .. }) && !body.writes() {
             let name = portal.name.clone();
             self.resume(&name)?;
         }
@@ -142,9 +149,16 @@ impl Session {
     pub fn resume(&mut self, name: &str) -> Result<Cursor> {
         let (index, has_failed) =
             (self.portals.position(name)?, self.transaction_state() == TransactionState::Failed);
-        let Portal { prepared, progress, number, .. } = &mut self.portals.open[index];
+        let Portal { prepared, progress, number, access, .. } = &mut self.portals.open[index];
         let (prepared, parameters, number) = match (prepared, progress) {
             (_, Progress::Started(..)) if has_failed => return Err(super::transaction::failed()),
+            (_, Progress::Started(..))
+                if self.client.access(&self.shared.engine.catalog())? < *access =>
+            {
+                return Err(denied(
+                    "permission denied: the role may do less than when it began to read",
+                ));
+            }
             (_, Progress::Started(cursor, _)) => {
                 let cursor = cursor.clone();
                 self.start_timer();
@@ -207,10 +221,15 @@ impl Session {
         self.portals.check_room(&name.text)
     }
 
-    pub(super) fn declare(&mut self, cursor: &Declaration, rows: Response) -> Response {
+    pub(super) fn declare(
+        &mut self,
+        cursor: &Declaration,
+        access: Access,
+        rows: Response,
+    ) -> Response {
         let schema = rows.schema().cloned();
         let progress = Progress::Started(self.cursor_of(rows), schema);
-        let portal = self.portals.add(cursor.name.text.clone(), progress);
+        let portal = self.portals.add(cursor.name.text.clone(), access, progress);
         (portal.outlives_transaction, portal.formats) =
             (cursor.holds, Formats::all(cursor.is_binary));
         Response::done("DECLARE CURSOR", None, Vec::new())

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use barrow_engine::Access;
 
-use super::{OpenBatch, Session};
+use super::{OpenBatch, Session, TransactionState};
 use crate::copy::CopyIn;
 use crate::error::{Error, Result, code};
 use crate::execution::Execution;
 use crate::meter::{Meter, Thresholds};
 use crate::prepared::{Bound, Plan, Prepared};
 use crate::response::{Response, Source};
-use crate::syntax::Body;
+use crate::syntax::{Body, Control};
 use crate::value::Value;
 use crate::write::Written;
 use crate::{command, explain};
@@ -88,15 +88,22 @@ impl Session {
             return Err(Error::new(code::UNKNOWN_PARAMETER, problem));
         }
         let (bound, body) = (self.admit(prepared)?, &prepared.statement.body);
-        let is_piece = match body {
-            Body::ApplyBatch => false,
-            Body::Control(control) if control.ends_failure() && self.transaction.is_some() => false,
-            _ => self.batch.is_open() || matches!(bound.plan, Plan::Piece),
-        };
-        if is_piece {
-            return Ok(Response::done(self.batch.add(body)?, None, Vec::new()));
-        } else if self.batch.is_open() && !matches!(body, Body::ApplyBatch) {
-            self.batch = OpenBatch::Failed;
+        let has_failed = self.transaction_state() == TransactionState::Failed;
+        match body {
+            Body::ApplyBatch => {}
+            Body::Control(Control::End { commits, .. }) if !commits || has_failed => {
+                self.batch = OpenBatch::None
+            }
+            Body::Control(Control::DiscardAll) => self.batch = OpenBatch::None,
+            // psql can send this by itself after an error, and the rest of the batch still follows.
+            Body::Control(Control::RollBackTo(_)) => self.batch.fail(),
+            _ if self.batch.is_open() || matches!(bound.plan, Plan::Piece) => {
+                return Ok(Response::done(self.batch.add(body)?, None, Vec::new()));
+            }
+            _ => {}
+        }
+        if let Some(open) = &mut self.transaction {
+            open.has_queried |= !matches!(body, Body::Control(_));
         }
         let response = self.run_plan(
             &bound.plan,
@@ -222,8 +229,11 @@ impl Session {
             Plan::Declare(cursor, query) => {
                 self.check_declarable(cursor)?;
                 let rows = self.run_metered(query, meter, run)?;
-                Ok(self
-                    .declare(cursor, rows.observed(run.prepared.statistics.begin(), Some(meter))))
+                Ok(self.declare(
+                    cursor,
+                    run.access,
+                    rows.observed(run.prepared.statistics.begin(), Some(meter)),
+                ))
             }
             Plan::Fetch(fetch, _) => self.fetch(fetch),
             Plan::CopyTo(copy) => {
@@ -317,7 +327,7 @@ impl Session {
             None => {
                 let own = engine.begin();
                 let mut written = copy.finish(engine, &own)?;
-                written.commit.seq = own.commit(&|| meter.check_running())?.seq;
+                written.commit.seq = own.commit(&|| Ok(meter.check_running()?))?.seq;
                 Ok(written)
             }
         })?;

@@ -135,7 +135,14 @@ impl Execute {
         let arguments = typed
             .map(|(argument, target)| planner.binder.bind(argument, target))
             .collect::<Result<_>>()?;
-        Ok(Self { prepared, arguments, computed: planner.take_computed()? })
+        match planner.take_computed()? {
+            // It would be read before the write waits for its rows, and so could lose an update.
+            Some(Computed::Query(_)) => Err(Error::unsupported(
+                "a subquery in an argument of EXECUTE",
+                "Put it in the prepared statement.",
+            )),
+            computed => Ok(Self { prepared, arguments, computed }),
+        }
     }
 
     pub fn parameters(&self, execution: &Execution) -> Result<Vec<Value>> {

@@ -5,10 +5,11 @@
 
 use std::sync::Arc;
 
-use barrow_engine::{self as engine, ServerTime, Table, Transaction};
+use barrow_engine::{self as engine, Access, ServerTime, Table, Transaction};
 
 use super::Session;
 use super::run::Run;
+use crate::client::denied;
 use crate::command;
 use crate::error::{Error, Report, Result, code};
 use crate::meter::Meter;
@@ -34,6 +35,7 @@ pub(super) struct OpenTransaction {
     pub began_at: ServerTime,
     /// Statements that wrote, whether or not they were rolled back since.
     pub write_count: usize,
+    pub has_queried: bool,
     /// One list for each `TRUNCATE`.
     pub truncated: Vec<Vec<Arc<Table>>>,
     state: TransactionState,
@@ -108,6 +110,7 @@ impl Session {
                 writes: self.shared.engine.begin(),
                 began_at: self.shared.engine.now(),
                 write_count: 0,
+                has_queried: false,
                 truncated: Vec::new(),
                 state: TransactionState::Implicit,
                 start: self.mark(),
@@ -115,6 +118,7 @@ impl Session {
                 savepoints: Vec::new(),
                 lasting: Vec::new(),
             });
+            self.settings.read_only = Some(self.settings.default_read_only);
         }
     }
 
@@ -163,6 +167,7 @@ impl Session {
         if let Some(settings) = self.transaction.take().and_then(|open| open.settings_after) {
             self.settings = settings;
         }
+        self.settings.read_only = None;
         self.portals.end_transaction();
         Ok(())
     }
@@ -173,6 +178,9 @@ impl Session {
         let Some(open) = self.transaction.as_mut().filter(|open| open.write_count > 0) else {
             return Ok(());
         };
+        if self.client.access(&engine.catalog())? < Access::ReadWrite {
+            return Err(denied("permission denied: the role may no longer write"));
+        }
         let writes = std::mem::replace(&mut open.writes, engine.begin());
         let (count, truncated) =
             (std::mem::take(&mut open.write_count), std::mem::take(&mut open.truncated));
@@ -180,7 +188,7 @@ impl Session {
             return Ok(());
         }
         interrupt.start_timer(self.settings.statement_timeout);
-        let commit = || writes.commit(&|| interrupt.check());
+        let commit = || writes.commit(&|| Ok(interrupt.check()?));
         let seq = if count <= QUICK_WRITES_MAX { commit() } else { engine.blocking(commit) }?.seq;
         self.settle(seq)
     }
@@ -235,6 +243,15 @@ impl Session {
         for change in changes {
             let mut changed = self.settings.clone();
             changed.apply(change, config)?;
+            if self.settings.is_read_only()
+                && !changed.is_read_only()
+                && self.transaction.as_ref().is_some_and(|open| open.has_queried)
+            {
+                return Err(Error::new(
+                    code::IN_TRANSACTION,
+                    "transaction read-write mode must be set before any query",
+                ));
+            }
             match (&mut self.transaction, change.is_local || change.name == READ_ONLY) {
                 (None, true) => is_lost = true,
                 (None, false) => self.settings = changed,

@@ -18,7 +18,7 @@ impl Session {
             names.iter().map(|name| scope.writable_table(name)).collect::<Result<Vec<_>>>()?;
         let open = self.transaction.as_mut().expect("only a transaction comes here");
         loop {
-            match hide_all(engine, &tables, &open.writes) {
+            match hide_all(engine, &tables, &open.writes, &|| Ok(self.interrupt.check()?)) {
                 Err(engine::Error::Claimed(other)) => {
                     engine.wait_for(other, Some(&open.writes), &|| self.interrupt.check())?
                 }
@@ -35,10 +35,13 @@ fn hide_all(
     engine: &Engine,
     tables: &[Arc<Table>],
     transaction: &Transaction,
+    go_on: &dyn Fn() -> engine::Result<()>,
 ) -> engine::Result<()> {
-    let mut write = engine.write(tables, Some(transaction))?;
+    let mut write = engine.write(tables, Some(transaction), go_on)?;
     for table in tables {
         let held = write.of(table);
+        // An empty table gets no tombstone, but its files may be dropped all the same.
+        transaction.claim(held, &[KeyRange::all()])?;
         let (seq, newest) =
             held.snapshot().map(|snapshot| (snapshot.seq, snapshot.max_timestamp()))?;
         if engine.snapshot(table, seq).max_timestamp() > held.epoch {

@@ -105,6 +105,10 @@ impl<R: BufRead> Script<R> {
         Ok(Some(self.line.as_str()).filter(|line| has_line && line.trim_end() != "\\."))
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.line.is_empty()
+    }
+
     /// What is left of the current line.
     pub fn rest_of_line(&self) -> &str {
         &self.line[self.offset..]

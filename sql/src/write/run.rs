@@ -99,10 +99,8 @@ impl Writes {
             }
             _ => None,
         };
-        let mut write = execution.engine().write(
-            self.statements.iter().map(|statement| &statement.table),
-            execution.transaction,
-        )?;
+        let mut write =
+            execution.write(self.statements.iter().map(|statement| &statement.table))?;
         let mut computed = SmallVec::<[Vec<Value>; 1]>::new();
         for Statement { table, computed: values, .. } in &self.statements {
             let held = write.of(table);
