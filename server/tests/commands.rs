@@ -1,11 +1,11 @@
 //! The `barrow` binary, as a process.
 
-use std::time::Duration;
-use std::pin::pin;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::pin::pin;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tokio_postgres::{Client, NoTls};
@@ -197,20 +197,30 @@ async fn sigterm_stops_a_running_statement_rolls_back_and_exits_cleanly() {
     let directory = tempfile::tempdir().unwrap();
     let data = directory.path().to_str().unwrap();
     let (mut server, client) = Server::start(data).await;
-    client.batch_execute("CREATE TABLE t (k int PRIMARY KEY); INSERT INTO t VALUES (1)").await.unwrap();
+    client
+        .batch_execute("CREATE TABLE t (k int PRIMARY KEY); INSERT INTO t VALUES (1)")
+        .await
+        .unwrap();
     client.batch_execute("BEGIN; INSERT INTO t VALUES (2)").await.unwrap();
-    let mut endless = pin!(client.batch_execute("SELECT count(*) FROM generate_series(1, 1000000000000) AS g(n) WHERE n % 7 = 8"));
+    let mut endless = pin!(client.batch_execute(
+        "SELECT count(*) FROM generate_series(1, 1000000000000) AS g(n) WHERE n % 7 = 8"
+    ));
     assert!(tokio::time::timeout(Duration::from_millis(200), &mut endless).await.is_err());
-    kill_process(Pid::from_child(&server.process), Signal::TERM).unwrap();
+    kill_process(Pid::from_child(&server.child), Signal::TERM).unwrap();
     assert!(endless.await.is_err());
-    assert!(server.process.wait().unwrap().success());
-    assert_eq!(barrow(&["run", "--data", data, "--format", "csv"], "SELECT * FROM t").stdout, "k\n1\n");
+    assert!(server.child.wait().unwrap().success());
+    assert_eq!(
+        barrow(&["run", "--data", data, "--format", "csv"], "SELECT * FROM t").stdout,
+        "k\n1\n"
+    );
 }
 
 #[test]
 fn a_dump_script_loads_and_one_that_is_cut_short_keeps_nothing() {
     let directory = tempfile::tempdir().unwrap();
-    let run = |script: &str| barrow(&["run", "--data", directory.path().to_str().unwrap(), "--format", "csv"], script);
+    let run = |script: &str| {
+        barrow(&["run", "--data", directory.path().to_str().unwrap(), "--format", "csv"], script)
+    };
     run("CREATE TABLE t (k int PRIMARY KEY, v text)");
     let start = "\\restrict abc\nSET lock_timeout = 0;\nSELECT pg_catalog.set_config('search_path', '', false);\n";
     let data = "COPY public.t (k, v) FROM stdin;\n1\ta\n";

@@ -17,6 +17,10 @@ use super::{Failure, Result, protocol_violation};
 /// A longer statement is parsed off the thread that serves other connections.
 const QUICK_SQL_BYTES_MAX: usize = 16 << 10;
 
+/// While a pipeline is still coming, its replies go out in pieces of this size, so that the driver
+/// can let go of what it keeps for each.
+const UNASKED_REPLY_BYTES: usize = 4 << 10;
+
 pub(super) struct Connection {
     pub transport: Transport,
     pub session: Session,
@@ -54,7 +58,7 @@ impl Connection {
                     self.flush().await?;
                 }
             }
-            if self.owes_flush {
+            if self.owes_flush || self.transport.output.len() >= UNASKED_REPLY_BYTES {
                 self.flush().await?;
             }
             self.transport.read_more().await?;
