@@ -229,9 +229,9 @@ def shared(tmp_path):
 
 
 def check_out_of_reach(server, path):
-    for statement in [f"COPY items FROM '{path}' (FORMAT csv)", f"COPY items TO '{path}'"]:
+    for statement in ["COPY items FROM", "COPY items TO", "BACKUP TO"]:
         with pytest.raises(errors.InsufficientPrivilege):
-            execute(server, statement)
+            execute(server, f"{statement} '{path}'")
     for statement in [
         f"COPY (SELECT 1) TO '{path}' STORED AS CSV",
         f"EXPLAIN ANALYZE COPY (SELECT 1) TO '{path}'",
@@ -256,8 +256,24 @@ def test_files_can_be_named_only_under_the_prefix(serve, shared, subtests):
         execute(server, f"COPY items FROM '{shared}/in.csv' (FORMAT csv)")
         execute(server, f"COPY items TO '{shared}/out.csv' (FORMAT csv)")
         assert (shared / "out.csv").read_text() == "1,shared\n"
-        ways_out = ["../shared-not/in.csv", "file.csv", "dangling.csv", "directory/in.csv"]
-        for path in [outside / "in.csv", *(shared / way for way in ways_out)]:
+        ways_out = ["../shared-not/in.csv", "file.csv", "dangling.csv", "directory/new/deeper"]
+        for path in [outside / "in.csv", *ways_out, *(shared / way for way in ways_out)]:
             with subtests.test(str(path)):
                 check_out_of_reach(server, path)
     assert [path.read_text() for path in outside.iterdir()] == ["1,shared-not\n"]
+
+
+def test_files_under_the_prefix_still_need_the_right_role(serve, shared):
+    with serve("--files", shared) as server:
+        execute(server, f"{ITEMS}; {ROLES}")
+        for user, statement in [("reader", "COPY items TO 'new'"), ("writer", "BACKUP TO 'new'")]:
+            with pytest.raises(errors.InsufficientPrivilege):
+                execute(server, statement, user)
+        assert not (shared / "new").exists()
+        execute(server, "BACKUP TO 'new'")
+        assert any((shared / "new").iterdir())
+
+
+def test_the_prefix_cannot_hold_the_data(run, executable, tmp_path):
+    command = [executable, "serve", "--listen", "127.0.0.1:0", "--files", tmp_path]
+    assert "data directory" in run(*command, fails=True, timeout=20)

@@ -172,7 +172,7 @@ public class JdbcSuite {
         statement.setFetchSize(1);
         ResultSet rows = statement.executeQuery("SELECT id FROM jobs");
         check(List.of(1002), column(rows, "id"));
-        check(expected, rows.getWarnings().getMessage());
+        check(expected, Objects.requireNonNullElse(rows.getWarnings(), statement.getWarnings()).getMessage());
     }
 
     public static void main(String[] arguments) throws Exception {
