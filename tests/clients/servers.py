@@ -14,7 +14,7 @@ from pathlib import Path
 HOST = "127.0.0.1"
 USER = "ada"
 DATABASE = "postgres"
-START_SECONDS_MAX = 60
+WAIT_SECONDS_MAX = 30
 
 
 @dataclass
@@ -33,10 +33,10 @@ class Server:
 
 
 def wait_until(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + START_SECONDS_MAX
+    deadline = time.monotonic() + WAIT_SECONDS_MAX
     while not condition():
         if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {START_SECONDS_MAX} seconds for {condition}")
+            raise TimeoutError(f"waited {WAIT_SECONDS_MAX} seconds for {condition}")
         time.sleep(0.005)
 
 

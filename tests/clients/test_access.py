@@ -195,6 +195,8 @@ def test_tls(serve, tls_options):
         for options in [{}, {**verified, "host": "localhost"}]:
             with connect(server, **options) as connection:
                 assert connection.pgconn.ssl_in_use
+                # It opens a second TLS connection, and fails unless that is closed in good order.
+                connection.cancel_safe()
                 query = "SELECT repeat('x', 1000) FROM generate_series(1, 5000)"
                 assert connection.execute(query).fetchall() == [("x" * 1000,)] * 5000
         with pytest.raises(psycopg.OperationalError, match="does not match host name"):

@@ -11,7 +11,7 @@ TRANSFER = r"""\set amount random(1, 100)
     UPDATE accounts SET balance = balance + :amount + 1 WHERE id = 3;
     END;"""
 READ_THEN_WRITE = r"""BEGIN;
-    UPDATE accounts SET balance = balance WHERE id = 1 RETURNING balance \gset
+    SELECT balance FROM accounts WHERE id = 1 FOR UPDATE \gset
     UPDATE accounts SET balance = :balance + 1 WHERE id = 1;
     END;"""
 PIPELINE = f"\\startpipeline\n{INCREMENT}\nSELECT 1;\n\\endpipeline"

@@ -23,6 +23,18 @@ def connection(sql):
         yield connection
 
 
+def is_idle_and_small(server):
+    def ticks_and_resident_bytes():
+        fields = Path(f"/proc/{server.pid}/stat").read_text().split()
+        return int(fields[13]) + int(fields[14]), int(fields[23]) * mmap.PAGESIZE
+
+    before, _ = ticks_and_resident_bytes()
+    time.sleep(0.5)
+    ticks, resident_bytes = ticks_and_resident_bytes()
+    assert resident_bytes < 500 << 20
+    return ticks == before
+
+
 def test_writes_and_reads(connection):
     cursor = connection.cursor()
     cursor.executemany(INSERT, [(k, f"v{k}") for k in range(10)])
@@ -85,6 +97,16 @@ def test_creates_and_fills_a_table_in_one_transaction(connection, sql):
     assert sql("SELECT * FROM others") == [(1,)]
 
 
+def test_for_update_holds_its_rows(connection, sql):
+    sql(insert_items(2))
+    connection.execute("SELECT v FROM items WHERE k = %s FOR UPDATE", [1])
+    assert sql("SELECT v FROM items WHERE k = 2 FOR UPDATE NOWAIT") == [("v2",)]
+    with pytest.raises(errors.LockNotAvailable):
+        sql("SELECT v FROM items FOR UPDATE NOWAIT")
+    connection.rollback()
+    assert len(sql("SELECT v FROM items FOR UPDATE NOWAIT")) == 2
+
+
 def test_read_only_transaction(connection):
     connection.read_only = True
     connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
@@ -93,9 +115,7 @@ def test_read_only_transaction(connection):
 
 
 @pytest.mark.barrow_only
-def test_stronger_isolation_is_refused(connection, sql):
-    with pytest.raises(errors.FeatureNotSupported):
-        sql("SELECT * FROM items FOR UPDATE")
+def test_stronger_isolation_is_refused(connection):
     connection.isolation_level = psycopg.IsolationLevel.SERIALIZABLE
     with pytest.raises(errors.FeatureNotSupported):
         connection.execute("SELECT 1")
@@ -142,22 +162,11 @@ def test_server_cursor_reads_one_snapshot(connection, sql, binary):
     ["{}", "COPY ({}) TO STDOUT", "BEGIN; DECLARE pages CURSOR FOR {}; FETCH 1 FROM pages"],
 )
 def test_server_waits_for_a_client_that_stops_reading(server, sql, statement):
-    def ticks_and_resident_bytes():
-        fields = Path(f"/proc/{server.pid}/stat").read_text().split()
-        return int(fields[13]) + int(fields[14]), int(fields[23]) * mmap.PAGESIZE
-
-    def is_idle():
-        before, _ = ticks_and_resident_bytes()
-        time.sleep(0.5)
-        ticks, resident_bytes = ticks_and_resident_bytes()
-        assert resident_bytes < 500 << 20
-        return ticks == before
-
     sql(NUMBERS)
     terabyte = "SELECT repeat('x', a.n + b.n), c.n FROM numbers a, numbers b, numbers c"
     with closing(psycopg.connect(autocommit=True)) as connection:
         connection.pgconn.send_query(statement.format(terabyte).encode())
-        wait_until(is_idle)
+        wait_until(lambda: is_idle_and_small(server))
         assert b"xx" in os.read(connection.fileno(), 1 << 20)
 
 
@@ -189,7 +198,7 @@ def test_copy_is_part_of_its_transaction(connection, keys):
     assert keys() == []
 
 
-def test_cancel(connection, sql):
+def test_cancel(connection, server, sql):
     sql(NUMBERS)
     with ThreadPoolExecutor() as threads:
         query = threads.submit(connection.execute, ENDLESS)
@@ -198,15 +207,17 @@ def test_cancel(connection, sql):
     assert isinstance(query.exception(), errors.QueryCanceled)
     connection.rollback()
     assert connection.execute("SELECT 1").fetchall() == [(1,)]
+    wait_until(lambda: is_idle_and_small(server))
 
 
-def test_statement_timeout(sql):
+def test_statement_timeout(server, sql):
     sql(NUMBERS)
     with (
         psycopg.connect(options="-c statement_timeout=200ms") as connection,
         pytest.raises(errors.QueryCanceled, match="statement timeout"),
     ):
         connection.execute(ENDLESS)
+    wait_until(lambda: is_idle_and_small(server))
 
 
 @pytest.mark.barrow_only

@@ -110,7 +110,7 @@ def test_orm_queries(session):
 
 
 def test_orm_updates_and_deletes(session, sql):
-    ada = session.query(Author).filter_by(name="Ada").one()
+    ada = session.query(Author).filter_by(name="Ada").with_for_update().one()
     ada.posts[0].title = None
     del ada.posts[1]
     session.execute(sa.update(Post).where(Post.number > 2).values(title=Post.title + "!"))
