@@ -226,7 +226,7 @@ fn the_report_keeps_keys_and_names_as_text_and_changes_nothing() {
     assert!(server.shell("barrow report --data data", "").contains("There are no tables"));
     server.psql(
         "CREATE TABLE \"<img src=x>\" (k text, c int, \"<i>\" int, PRIMARY KEY (k, c)) WITH tombstone_failure_threshold = 2;
-         INSERT INTO \"<img src=x>\" SELECT '</td><script>alert(1)</script>\u{202e}', value, NULL FROM generate_series(1, 3);
+         INSERT INTO \"<img src=x>\" SELECT '</td><script>alert(1)</script>\u{202e}नमस्ते', value, NULL FROM generate_series(1, 3);
          CREATE TABLE calm (k int PRIMARY KEY); INSERT INTO calm VALUES (1);",
     );
     let beside_the_server = server.shell("barrow report --data data", "");
@@ -236,7 +236,7 @@ fn the_report_keeps_keys_and_names_as_text_and_changes_nothing() {
         for words in [
             "1 of 2 tables needs attention",
             "Partition reads abort",
-            r"&lt;/td&gt;&lt;script&gt;alert(1)&lt;/script&gt;\u{202e}",
+            r"&lt;/td&gt;&lt;script&gt;alert(1)&lt;/script&gt;\u{202e}नमस्ते",
             "above all in <code><bdi>&lt;i&gt;</bdi>",
             "PURGE TABLE public.&quot;&lt;img src=x&gt;&quot;",
         ] {

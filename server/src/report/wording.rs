@@ -48,10 +48,15 @@ pub(super) fn time(micros: i64) -> String {
 
 /// A user's text, which can neither hide part of itself nor turn the text around it.
 pub(super) fn literal(text: &str) -> Markup {
-    let shown = text.chars().take(KEY_CHARS_MAX).flat_map(|character| match character {
-        '"' | '\'' | '\\' => vec![character],
-        _ => character.escape_debug().collect(),
-    });
+    let spell = |character: char| {
+        let sets_direction = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || sets_direction {
+            character.escape_default().to_string()
+        } else {
+            character.into()
+        }
+    };
+    let shown = text.chars().take(KEY_CHARS_MAX).map(spell);
     let is_cut = text.chars().nth(KEY_CHARS_MAX).is_some();
     html! { bdi { (shown.collect::<String>()) @if is_cut { "…" } } }
 }
