@@ -154,7 +154,12 @@ impl<'a> Cell<'a> {
 
     #[inline]
     pub(crate) fn cmp_slot(&self, other: &Self) -> Ordering {
-        self.column.cmp(&other.column).then_with(|| self.path.cmp(other.path))
+        // Most paths are empty and point nowhere, which some `memcmp`s take 100 ns to find out.
+        let by_path = || match self.path.is_empty() || other.path.is_empty() {
+            true => self.path.len().cmp(&other.path.len()),
+            false => self.path.cmp(other.path),
+        };
+        self.column.cmp(&other.column).then_with(by_path)
     }
 
     /// Orders two versions of one slot; the greater wins. These are Cassandra's tie-breaks. The

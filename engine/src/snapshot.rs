@@ -51,11 +51,12 @@ impl Snapshot {
     ) -> Option<Vec<Self>> {
         let mut all: Vec<_> =
             tables.iter().flat_map(|table| [table].into_iter().chain(&table.base)).collect();
-        all.sort_by_key(|table| (table.lock_rank(), Arc::as_ptr(table)));
+        let order = |table: &&Arc<Table>| (table.lock_rank(), Arc::as_ptr(table));
+        all.sort_by_key(order);
         all.dedup_by(|left, right| Arc::ptr_eq(left, right));
         let contents: Vec<_> = all.iter().map(|table| table.contents.read()).collect();
         let of = |table: &Arc<Table>| {
-            let index = all.iter().position(|other| Arc::ptr_eq(other, table))?;
+            let index = all.binary_search_by_key(&order(&table), order).ok()?;
             Self::of(table, &contents[index], seq, visible, now)
         };
         let with_base = |table: &Arc<Table>| match &table.base {

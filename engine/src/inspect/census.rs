@@ -156,7 +156,7 @@ struct Counter<'a> {
     standing: Cells<'a>,
 }
 
-impl Counter<'_> {
+impl<'a> Counter<'a> {
     #[inline]
     fn enter(&mut self, key: &[u8]) {
         self.count_spans_through(key);
@@ -286,20 +286,23 @@ impl Counter<'_> {
             false => ledger.add_rows(1, !self.standing.is_empty()),
         }
 
+        let is_all_live = self.standing.len() == self.versions.len();
         // Of equal copies of a cell, only the first is needed.
         let mut is_found = SmallVec::<[bool; 32]>::from_elem(false, self.standing.len());
+        let mut stands = |cell: &&Cell<'a>| {
+            let version = |cell: &Cell<'a>| (cell.timestamp, cell.life, cell.value);
+            let found = self.standing.binary_search_by(|winner| winner.cmp_slot(cell));
+            found.is_ok_and(|at| {
+                version(&self.standing[at]) == version(cell)
+                    && !std::mem::replace(&mut is_found[at], true)
+            })
+        };
         let mut start = 0;
         for (holder, end) in holders.iter().zip(ends) {
-            let (mut live, mut all) = (0, 0);
-            for cell in &self.versions[std::mem::replace(&mut start, end)..end] {
-                all += weight(cell);
-                if let Ok(at) = self.standing.binary_search_by(|winner| winner.cmp_slot(cell))
-                    && self.standing[at] == *cell
-                    && !std::mem::replace(&mut is_found[at], true)
-                {
-                    live += weight(cell);
-                }
-            }
+            let cells = &self.versions[std::mem::replace(&mut start, end)..end];
+            let all: usize = cells.iter().map(weight).sum();
+            let live =
+                if is_all_live { all } else { cells.iter().filter(&mut stands).map(weight).sum() };
             let (source, bytes) = self.stored_bytes(key, *holder)?;
             let live_bytes = bytes * (live as f64 / all.max(1) as f64);
             let share = Share { source, entries: 1, live_bytes, dead_bytes: bytes - live_bytes };
