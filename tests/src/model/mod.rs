@@ -119,7 +119,9 @@ impl History {
         let mut db = setup.open();
         history.execute(&mut db, &history.shape.create_table());
         history.execute(&mut db, &format!("ALTER TABLE t WITH gc_grace_seconds = {grace}"));
-        if let Some(view) = history.shape.create_view().filter(|_| undo != Undo::Never) {
+        if let Some(view) =
+            history.shape.create_view().filter(|_| undo != Undo::Never || grace == SHORT_GRACE)
+        {
             history.execute(&mut db, &view);
         }
         for step in 1..=STEPS {
