@@ -96,11 +96,13 @@ fn a_later_tombstone_or_value_does_not_put_the_deadline_off() {
     {
         let mut db = table();
         // Too large to be merged with what follows for its size alone.
-        db.run("INSERT INTO t (k, c, v) SELECT 'filler', n::int, uuid()::text FROM generate_series(1, 9000) AS g(n)");
+        db.run("INSERT INTO t (k, c, v) SELECT 'filler', n::int, sin(n)::text || cos(n)::text FROM generate_series(1, 9000) AS g(n); FLUSH");
+        assert!(db.table("t").file_bytes() > 250_000);
         db.run(&format!("ALTER TABLE t WITH undelete = {undelete}; {SECRET}; COMPACT; {first}"));
         for _ in 0..GRACE + DEADLINE {
             db.idle(1);
-            db.run(again);
+            // The small segments merge, so no tombstone in them grows old.
+            db.run(&format!("{again}; FLUSH"));
         }
         assert_eq!(db.holders_of("secret-value"), NOWHERE, "{first}, with undelete {undelete}");
     }
