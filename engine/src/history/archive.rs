@@ -8,14 +8,15 @@ use smallvec::SmallVec;
 
 use super::reader::HistoryReader;
 use super::sweep::Sweep;
-use super::trace::{Origin, Traced, Versions};
+use super::trace::{Origin, Traced, Versions, by_arrival};
 use super::writer::HistoryWriter;
 use super::{NewHistory, Record, Series, Stamp};
-use crate::cell::{Cause, Cell, Cells};
+use crate::cell::{Cause, Cell, Cells, Deletion};
 use crate::engine::Core;
 use crate::error::Result;
 use crate::row;
 use crate::scalar::Datum;
+use crate::schema::ColumnId;
 use crate::snapshot::Snapshot;
 use crate::sources::{Gathered, Sources};
 use crate::span::{self, Span};
@@ -127,12 +128,20 @@ impl Archive {
             || cells.any(|cell| cell.deletion().is_some_and(|deletion| counts(deletion.cause)))
     }
 
+    fn may_have_tombstones_elsewhere(&self) -> bool {
+        !self.earlier.is_finished()
+            || !self.beside.memtables.is_empty()
+            || self.beside.segments.iter().any(|segment| segment.summary.tombstones > 0)
+    }
+
     /// Takes the versions of a row that lost to those `kept`.
     pub fn drop_cells(&mut self, key: &[u8], kept: &[Cell], dropped: &[Cell]) -> Result<()> {
         self.spans.move_with(&mut self.earlier, key)?;
         let is_all_here = self.beside.is_empty() && self.earlier.is_finished();
-        if is_all_here && !self.has_deletes(kept.iter().chain(dropped)) {
+        if !self.may_have_tombstones_elsewhere() && !self.has_deletes(kept.iter().chain(dropped)) {
             return Ok(());
+        } else if is_all_here && let Some(stamp) = self.sole_hider(kept, dropped) {
+            return self.write_record(Series::Values, key, stamp, dropped);
         }
         let schema = self.beside.schema.clone();
         let (beside, mut records);
@@ -166,6 +175,21 @@ impl Archive {
         entries.try_for_each(|(series, entries)| self.write(series, key, entries))
     }
 
+    /// Spares the tracing in the commonest case: one live write, deleted whole.
+    fn sole_hider(&self, kept: &[Cell], dropped: &[Cell]) -> Option<Stamp> {
+        let timestamp = dropped.first()?.timestamp;
+        let of_row = match kept {
+            [] => None,
+            [only] if only.column == ColumnId::ROW => only.deletion(),
+            _ => return None,
+        };
+        let hiders = of_row.into_iter().chain(self.spans.first_over(timestamp));
+        let Deletion { at, cause, .. } = hiders.min_by_key(by_arrival)?;
+        let is_one_write = dropped.is_sorted_by(|left, right| left.cmp_slot(right).is_lt())
+            && dropped.iter().all(|cell| cell.timestamp == timestamp && cell.is_live(at));
+        is_one_write.then_some(Stamp { at, cause })
+    }
+
     fn entry_for<'a>(&self, traced: &Traced<'_, 'a>) -> Option<(Series, Entry<'a>)> {
         let cell = traced.cell;
         let Some(deletion) = cell.deletion() else {
@@ -194,17 +218,27 @@ impl Archive {
     fn write(&mut self, series: Series, key: &[u8], entries: &mut [Entry]) -> Result<()> {
         entries.sort_by_key(|(stamp, _)| *stamp);
         for group in entries.chunk_by(|left, right| left.0 == right.0) {
-            let stamp = group[0].0;
-            if self.admits(stamp.at, series == Series::Tombstones) {
-                let cells: Cells = group.iter().filter_map(|(_, cell)| *cell).collect();
-                self.scratch.clear();
-                if !cells.is_empty() {
-                    row::encode(&cells, &mut self.scratch);
-                }
-                self.writer.push(series, &Record { key, stamp, row: &self.scratch })?;
-            }
+            let cells: Cells = group.iter().filter_map(|(_, cell)| *cell).collect();
+            self.write_record(series, key, group[0].0, &cells)?;
         }
         Ok(())
+    }
+
+    fn write_record(
+        &mut self,
+        series: Series,
+        key: &[u8],
+        stamp: Stamp,
+        cells: &[Cell],
+    ) -> Result<()> {
+        if !self.admits(stamp.at, series == Series::Tombstones) {
+            return Ok(());
+        }
+        self.scratch.clear();
+        if !cells.is_empty() {
+            row::encode(cells, &mut self.scratch);
+        }
+        self.writer.push(series, &Record { key, stamp, row: &self.scratch })
     }
 
     pub fn finish(self) -> Result<Archived> {

@@ -46,12 +46,12 @@ impl HistoryEntry {
     }
 
     pub(super) fn add_record(&mut self, series: Series, record: &Record) -> Decoded<()> {
-        let mut cells = Cells::new();
+        self.add(record.stamp.at, Timestamp::MIN);
         if series == Series::Tombstones {
+            let mut cells = Cells::new();
             row::decode(record.row, &mut cells)?;
+            cells.iter().for_each(|cell| self.add(record.stamp.at, cell.timestamp));
         }
-        let timestamps = cells.iter().map(|cell| cell.timestamp);
-        self.add(record.stamp.at, timestamps.fold(Timestamp::MIN, Ord::max));
         Ok(())
     }
 }
