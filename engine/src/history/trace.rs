@@ -148,7 +148,7 @@ impl<'a> Versions<'a> {
         let mut over = Tombstones { spans, row, collection, slot };
         for column in self.0.chunk_by(|left, right| left.cell.column == right.cell.column) {
             over.collection = Ladder::default();
-            for versions in column.chunk_by(|left, right| left.cell.path == right.cell.path) {
+            for versions in column.chunk_by(|left, right| left.cell.cmp_slot(&right.cell).is_eq()) {
                 over.slot = Ladder::new(versions);
                 let mut replaced_at = None;
                 for (rank, version @ &Version { cell, origin }) in versions.iter().enumerate() {
