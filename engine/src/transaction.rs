@@ -228,12 +228,15 @@ impl Transaction {
         }
     }
 
+    pub fn check_unclaimed(&self, held: &TableWrite, ranges: &[KeyRange]) -> Result<()> {
+        self.core.claims.check(held.changes.table.id, ranges.iter().cloned(), Some(self.id))
+    }
+
     /// Claims keys as a write that read them would, all or none.
     pub fn claim(&self, held: &TableWrite, ranges: &[KeyRange]) -> Result<()> {
-        let (claims, table, mut state) =
-            (&self.core.claims, held.changes.table.id, self.state.lock());
-        claims.check(table, ranges.iter().cloned(), Some(self.id))?;
-        claims.claim(table, ranges.iter().cloned(), self.id);
+        self.check_unclaimed(held, ranges)?;
+        self.core.claims.claim(held.changes.table.id, ranges.iter().cloned(), self.id);
+        let mut state = self.state.lock();
         (state.has_claims, state.locked_keys) = (true, state.locked_keys + ranges.len());
         Ok(())
     }

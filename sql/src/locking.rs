@@ -76,8 +76,9 @@ impl Locking {
     pub fn run(&self, execution: &Execution) -> Result<Written> {
         let (engine, alone) = (execution.engine(), execution.engine().begin());
         let transaction = execution.transaction.unwrap_or(&alone);
+        let mut keys = Vec::new();
         loop {
-            match self.attempt(execution, transaction) {
+            match self.attempt(execution, transaction, &mut keys) {
                 Err(engine::Error::Claimed(other)) if self.waits => {
                     engine
                         .wait_for(other, Some(transaction), &|| execution.meter.check_running())?;
@@ -95,13 +96,21 @@ impl Locking {
     }
 
     /// Nothing is written to the table meanwhile, so the rows are current when they are claimed.
-    fn attempt(&self, execution: &Execution, transaction: &Transaction) -> engine::Result<Written> {
+    fn attempt(
+        &self,
+        execution: &Execution,
+        transaction: &Transaction,
+        keys: &mut Vec<KeyRange>,
+    ) -> engine::Result<Written> {
         let mut write = execution.write([&self.table])?;
         let held = write.of(&self.table);
+        // Of all that waited for the same `keys`, only the first need run the query again.
+        transaction.check_unclaimed(held, keys)?;
+        keys.clear();
         let commit = Commit { seq: held.snapshot()?.seq, ..Commit::default() };
         let (mut batches, mut written) =
             (execution.start(&self.query, commit.seq)?, Written { commit, ..Written::default() });
-        let (mut keys, mut bytes) = (Vec::new(), 0);
+        let mut bytes = 0;
         while let Some(batch) = batches.next_batch()? {
             let (columns, parts) = batch.columns().split_at(self.schema.fields().len());
             keys.extend((0..batch.num_rows()).map(|row| {
@@ -123,6 +132,6 @@ impl Locking {
             transaction.check_room(keys.len(), bytes)?;
             written.results.push(RecordBatch::try_new(self.schema.clone(), columns.to_vec())?);
         }
-        transaction.claim(held, &keys).map(|()| written)
+        transaction.claim(held, keys).map(|()| written)
     }
 }

@@ -104,6 +104,7 @@ impl Server {
             tracing::warn!(%peer, sqlstate = error.code, "closed a connection");
             transport.send_fatal(&error).await;
         }
+        transport.socket.close().await;
     }
 
     async fn serve_session(

@@ -23,6 +23,13 @@ impl Socket {
         Ok(())
     }
 
+    /// Without TLS's own goodbye, a client takes the end for a failure.
+    pub async fn close(&mut self) {
+        if let Self::Tls(socket) = self {
+            let _ = socket.shutdown().await;
+        }
+    }
+
     /// Returns 0 at the end.
     #[inline]
     pub async fn read(&mut self, buffer: &mut BytesMut) -> io::Result<usize> {

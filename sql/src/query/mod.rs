@@ -28,6 +28,7 @@ pub(crate) mod sql_tree;
 mod sum;
 mod system_views;
 mod times;
+mod yielding;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;

@@ -81,7 +81,8 @@ impl Physical {
         schema: &SchemaRef,
         sender: &mut mpsc::Sender<Result<Option<RecordBatch>>>,
     ) -> Result<()> {
-        let mut stream = execute_stream(self.plan, self.task_context)?;
+        let mut stream =
+            execute_stream(super::yielding::around_joins(self.plan)?, self.task_context)?;
 
         while let Some(batch) = stream.next().await.transpose()? {
             let columns = batch

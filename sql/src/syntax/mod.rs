@@ -245,7 +245,7 @@ impl Parser<'_> {
             }
             _ => Err(Error::new(
                 code::SYNTAX,
-                "EXPLAIN takes a SELECT, INSERT, UPDATE, DELETE or BATCH",
+                "EXPLAIN takes a SELECT, INSERT, UPDATE, DELETE, BATCH or UNDELETE",
             )
             .at(at)),
         }
