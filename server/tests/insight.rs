@@ -248,3 +248,21 @@ fn the_report_keeps_keys_and_names_as_text_and_changes_nothing() {
     let missing = server.shell("! barrow report --data nowhere; test ! -e nowhere", "");
     assert!(missing.contains("nowhere"), "{missing}");
 }
+
+#[test]
+fn the_report_says_when_a_closed_database_has_missed_its_purge_deadline() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut config = barrow_sql::Config::default();
+    config.engine.background = false;
+    let data = directory.path().join("data");
+    let sql = "CREATE TABLE t (k int PRIMARY KEY) WITH gc_grace_seconds = 0 AND purge_deadline_seconds = 1;
+               DELETE FROM t WHERE k = 1";
+    barrow_sql::Database::open_with(&data, config).unwrap().session().execute_batch(sql).unwrap();
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    let report = Command::new(BARROW).arg("report").arg("--data").arg(data).output().unwrap();
+    let report = String::from_utf8(report.stdout).unwrap();
+    assert!(
+        report.contains("Purge is overdue") && report.contains("COMPACT TABLE public.t"),
+        "{report}"
+    );
+}

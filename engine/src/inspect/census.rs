@@ -63,7 +63,7 @@ impl Snapshot {
     pub fn census(&self) -> Census {
         let mut census = Census::new(self, self.sources.clone());
         for file in self.files.history.entries() {
-            census.ledger.add_history_file(file.size_bytes, file.last_hidden_at);
+            census.ledger.add_history_file(file);
         }
         census
     }

@@ -63,9 +63,7 @@ impl Table {
             history_bytes: history.entries().map(|file| file.size_bytes).sum(),
             memtable_bytes: contents.memtables().map(|memtable| memtable.bytes()).sum(),
             flushed_tombstones: summary.tombstones,
-            purge_due_at: options
-                .grace_ends_at(oldest)
-                .plus_seconds(options.purge_deadline_seconds),
+            purge_due_at: options.purge_due_at(oldest),
         }
     }
 }

@@ -12,6 +12,8 @@ pub struct Schedule {
     options: Arc<TableOptions>,
     now: ServerTime,
     slot_micros: i64,
+    /// When the grace of the oldest thing in it began.
+    oldest: ServerTime,
     /// The first is for all that may go already.
     slots: Vec<Slot>,
 }
@@ -30,16 +32,30 @@ impl Slot {
     }
 }
 
+impl TableOptions {
+    /// The deadline for what was deleted, or expired, at `since`.
+    pub(super) fn purge_due_at(&self, since: ServerTime) -> ServerTime {
+        self.grace_ends_at(since).plus_seconds(self.purge_deadline_seconds)
+    }
+}
+
 impl Schedule {
     pub(super) fn new(options: Arc<TableOptions>, now: ServerTime) -> Self {
         let grace_micros = now.plus_seconds(options.gc_grace_seconds).0 - now.0;
         let slots = vec![Slot { purgeable_at: now, tombstones: 0, bytes: 0.0 }; 1 + SLOTS];
-        Self { options, now, slot_micros: (grace_micros / SLOTS as i64).max(1), slots }
+        Self {
+            options,
+            now,
+            oldest: ServerTime::NEVER,
+            slot_micros: (grace_micros / SLOTS as i64).max(1),
+            slots,
+        }
     }
 
     /// Adds what has been in grace `since` then, or needs none. Returns whether it may go already.
     #[inline]
     pub(super) fn add(&mut self, since: Option<ServerTime>, tombstones: u64, bytes: f64) -> bool {
+        self.note_age(since.unwrap_or(ServerTime::NEVER));
         let ends_at = since.map_or(self.now, |since| self.options.grace_ends_at(since));
         let index = match ends_at.0.saturating_sub(self.now.0) {
             ..=0 => 0,
@@ -50,6 +66,16 @@ impl Schedule {
         slot.tombstones += tombstones;
         slot.bytes += bytes;
         index == 0
+    }
+
+    #[inline]
+    pub(super) fn note_age(&mut self, since: ServerTime) {
+        self.oldest = self.oldest.min(since);
+    }
+
+    /// When the oldest thing in it should be gone.
+    pub fn due_at(&self) -> Option<ServerTime> {
+        Some(self.options.purge_due_at(self.oldest)).filter(|at| *at < ServerTime::NEVER)
     }
 
     /// Those that hold anything, in order of time.

@@ -9,6 +9,7 @@ use super::schedule::Schedule;
 use crate::cell::{Cause, Kind};
 use crate::directory::FileId;
 use crate::error::Result;
+use crate::history::HistoryEntry;
 use crate::key::Key;
 use crate::schema::Schema;
 use crate::tally::Counts;
@@ -204,7 +205,9 @@ impl Ledger {
         }
     }
 
-    pub fn add_history_file(&mut self, size_bytes: u64, last_hidden_at: ServerTime) {
+    pub fn add_history_file(&mut self, file: HistoryEntry) {
+        let HistoryEntry { size_bytes, first_hidden_at, last_hidden_at, .. } = file;
+        self.table.schedule.note_age(first_hidden_at);
         self.table.history_bytes += size_bytes;
         self.table.stats.dead_bytes += size_bytes as f64;
         self.table.schedule.add(Some(last_hidden_at), 0, size_bytes as f64);

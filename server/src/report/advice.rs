@@ -16,12 +16,13 @@ pub(super) enum Verdict {
     ScansAbort,
     ReadsWarn,
     ScansWarn,
+    PurgeOverdue,
     HoldsSpace,
     Fine,
 }
 
 impl Verdict {
-    pub fn of(table: &Table) -> Self {
+    pub fn of(table: &Table, now: i64) -> Self {
         // As in reads, a failure threshold that nobody set leaves out NULLs and overwrites.
         let is_set = table.stats.text("tombstone_failure_threshold").is_some();
         let aborts = |row: &Row| {
@@ -39,6 +40,7 @@ impl Verdict {
             () if aborts(&table.stats) => Self::ScansAbort,
             () if table.worst_partitions.iter().any(warns) => Self::ReadsWarn,
             () if warns(&table.stats) => Self::ScansWarn,
+            () if table.overdue_seconds(now).is_some() => Self::PurgeOverdue,
             () if is_notable(table.stats.count("reclaimable_bytes"), table) => Self::HoldsSpace,
             () => Self::Fine,
         }
@@ -51,6 +53,7 @@ impl Verdict {
             Self::ScansAbort => ("Full scans abort", "bad"),
             Self::ReadsWarn => ("Partition reads warn", "warn"),
             Self::ScansWarn => ("Full scans warn", "warn"),
+            Self::PurgeOverdue => ("Purge is overdue", "bad"),
             Self::HoldsSpace => ("Holds dead space", "warn"),
             Self::Fine => ("Fine", "fine"),
         }
@@ -64,9 +67,9 @@ fn is_notable(dead_bytes: u64, table: &Table) -> bool {
 
 /// The most urgent first.
 pub(super) fn changes(table: &Table, now: i64) -> Vec<Markup> {
-    let verdict = Verdict::of(table);
+    let verdict = Verdict::of(table, now);
     let mut changes =
-        Vec::from_iter((verdict < Verdict::HoldsSpace).then(|| fewer_tombstones(table)));
+        Vec::from_iter((verdict <= Verdict::ScansWarn).then(|| fewer_tombstones(table)));
     if verdict < Verdict::Fine {
         changes.extend(sooner_purge(table, verdict, now));
     }
@@ -124,7 +127,14 @@ fn sooner_purge(table: &Table, verdict: Verdict, now: i64) -> Vec<Markup> {
     let (dead_bytes, tombstones) = (stats.count("reclaimable_bytes"), stats.count("tombstones"));
     let ripe_tombstones = stats.count("purgeable_tombstones");
     let mut changes = Vec::new();
-    if percent(ripe_bytes, dead_bytes).max(percent(ripe_tombstones, tombstones)) >= NOTABLE_PERCENT
+    if let Some(late) = table.overdue_seconds(now) {
+        changes.push(html! {
+            b { "Deleted data is " (seconds(late)) " past its purge deadline." }
+            " It goes only while the database is open and nothing holds it. Start the server, or run "
+            code { "COMPACT TABLE " (name) }
+        });
+    } else if percent(ripe_bytes, dead_bytes).max(percent(ripe_tombstones, tombstones))
+        >= NOTABLE_PERCENT
     {
         changes.push(html! {
             b { "Compact now." } " That frees " (bytes(ripe_bytes))

@@ -73,6 +73,12 @@ impl Table {
         self.stats.count("tombstones") > 0 || self.stats.count("reclaimable_bytes") > 0
     }
 
+    /// By how many seconds the oldest dead data has outstayed its purge deadline.
+    pub fn overdue_seconds(&self, now: i64) -> Option<u64> {
+        let due_at = self.stats.time("purge_due_at").filter(|at| *at < now)?;
+        Some(now.abs_diff(due_at).div_ceil(1_000_000))
+    }
+
     /// When the last of what is dead now comes out of grace.
     pub fn grace_ends_at(&self) -> Option<i64> {
         self.schedule.last()?.time("purgeable_at")

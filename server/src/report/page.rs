@@ -13,7 +13,7 @@ use super::wording::{bytes, count, counted, from_now, literal, percent, seconds,
 const STYLE: &str = include_str!("style.css");
 
 pub(super) fn render(data: &Path, now: i64, tables: &[Table]) -> Markup {
-    let mut tables: Vec<_> = tables.iter().map(|table| (Verdict::of(table), table)).collect();
+    let mut tables: Vec<_> = tables.iter().map(|table| (Verdict::of(table, now), table)).collect();
     tables.sort_by_key(|(verdict, table)| {
         (*verdict, Reverse(table.stats.count("reclaimable_bytes")))
     });

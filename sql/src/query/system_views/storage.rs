@@ -57,6 +57,7 @@ pub(super) fn table_stats() -> Box<dyn Rows> {
         .count("segments", |_, row| row.segments.len() as u64)
         .count("unflushed_bytes", |_, row| row.unflushed_bytes)
         .count("history_bytes", |_, row| row.history_bytes)
+        .time("purge_due_at", |_, row| row.schedule.due_at())
         .count("gc_grace_seconds", |table, _| table.retention().gc_grace_seconds.into())
         .count("purge_deadline_seconds", |table, _| table.retention().purge_deadline_seconds.into())
         .flag("undelete", |table, _| table.retention().undelete)
