@@ -223,3 +223,11 @@ fn a_malformed_dump_is_refused_with_its_position_and_loads_nothing() {
     }
     assert_eq!(dump(&db.reopen(), true), "");
 }
+
+#[test]
+fn an_empty_file_is_pointed_out() {
+    let mut db = Harness::new();
+    db.run(TABLE);
+    let loaded = load(&db, &[DUMP, ""]).unwrap();
+    assert_eq!((loaded.rows, loaded.warnings[0].message.as_str()), (2, "2.json is empty"));
+}

@@ -63,7 +63,7 @@ impl Database {
         let mut loader = read::Loader::new(&table, write.of(&table));
         for file in files {
             let (name, input) = file?;
-            loader.read_file(input).map_err(|error| error.within(&name))?;
+            loader.read_file(&name, input).map_err(|error| error.within(&name))?;
         }
         let (mut loaded, dump) = loader.finish();
         // Recorded first: a crash between the two then delays a purge, and never hastens one.

@@ -129,16 +129,22 @@ impl<'a, 'w> Loader<'a, 'w> {
         )
     }
 
-    pub fn read_file(&mut self, input: impl Read) -> Result<()> {
+    pub fn read_file(&mut self, name: &str, input: impl Read) -> Result<()> {
         let mut input = BufReader::new(input);
         let start = input.fill_buf().map_err(|error| Error::new(code::IO, error.to_string()))?;
         let (is_empty, mark) = (start.is_empty(), "\u{feff}");
         let mark_bytes = if start.starts_with(mark.as_bytes()) { mark.len() } else { 0 };
         input.consume(mark_bytes);
         let (mut reader, mut start) = (json::reader(input), None);
-        // `sstabledump -l` writes nothing for a table without partitions.
+        if is_empty {
+            let hint =
+                "That is the dump of an empty table in lines, but also what a failed one leaves.";
+            let warning = Report::new(code::WARNING, format!("{name} is empty"));
+            self.loaded.warnings.push(Report { hint: Some(hint.into()), ..warning });
+            return Ok(());
+        }
         let mut read_all = || {
-            let mut has_more = !is_empty;
+            let mut has_more = true;
             while has_more {
                 if reader.peek()? == ValueType::Array {
                     reader.begin_array()?;
