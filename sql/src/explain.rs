@@ -89,7 +89,10 @@ pub(crate) fn run(
     }
     match &written {
         Some(written) => {
-            lines.push(format!("Rows affected: {}", written.rows));
+            // A batch reads no rows to count them.
+            if !matches!(plan, Plan::Writes(writes) if !writes.command().1) {
+                lines.push(format!("Rows affected: {}", written.rows));
+            }
             lines.push(tombstone_line("written", &written.commit.tombstones));
         }
         None => lines.extend(analyze.then(|| format!("Rows returned: {rows}"))),

@@ -27,6 +27,7 @@ mod scan;
 pub(crate) mod sql_tree;
 mod sum;
 mod system_views;
+mod ties;
 mod times;
 mod yielding;
 
@@ -122,6 +123,7 @@ impl Query {
         let names = ResultNames::of(&query);
         refusals::check_syntax(&query)?;
         let resolver = Resolver { state: &analytics.state, scope, tables: Default::default() };
+        ties::break_by_key(&mut query, &resolver);
         per_partition::restate(&mut query, &resolver)?;
         names::alias_select_items(&mut query)?;
         sql_tree::prepare(&mut query, binder)?;

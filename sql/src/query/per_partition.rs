@@ -41,7 +41,7 @@ impl VisitorMut for Restater<'_> {
     }
 }
 
-fn sorted_by(expr: Expr, descending: bool) -> OrderByExpr {
+pub(super) fn sorted_by(expr: Expr, descending: bool) -> OrderByExpr {
     OrderByExpr {
         expr,
         options: ast::OrderByOptions { asc: Some(!descending), nulls_first: None },

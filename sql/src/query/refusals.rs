@@ -90,8 +90,8 @@ impl Visitor for Checker {
     fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<Error> {
         refuse_if(
             !query.locks.is_empty(),
-            "locking rows",
-            "An UPDATE that reads its own columns loses no update.",
+            "locking rows in a subquery or a set operation",
+            "Put FOR UPDATE on a SELECT of its own, from one table.",
         )?;
         refuse_if(
             query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties || fetch.percent),

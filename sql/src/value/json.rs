@@ -110,11 +110,7 @@ impl Value {
             out.extend_from_slice(b": ");
             value.write_json_as(style, out);
         };
-        let is_finite = match *self {
-            Self::Real(value) => value.is_finite(),
-            Self::Double(value) => value.is_finite(),
-            _ => true,
-        };
+        let is_finite = self.is_finite();
         match self {
             Self::Null | Self::Unset => out.extend_from_slice(b"null"),
             _ if !is_finite && style == Style::Cql => out.extend_from_slice(b"null"),
@@ -137,6 +133,7 @@ impl Value {
             Self::Map(entries) => write_all(entries, b"{}", out, |(key, value), out| match style {
                 _ if key.is_nested() => member(&key.to_json(style), value, out),
                 Style::Postgres => member(&key.to_string(), value, out),
+                Style::Cql if !key.is_finite() => member("null", value, out),
                 _ => member(&key.cql_text(), value, out),
             }),
             Self::Record(fields) => {
@@ -149,6 +146,14 @@ impl Value {
             }
             _ if style == Style::Postgres => write_string(&self.to_string(), out),
             _ => write_string(&self.cql_text(), out),
+        }
+    }
+
+    fn is_finite(&self) -> bool {
+        match *self {
+            Self::Real(value) => value.is_finite(),
+            Self::Double(value) => value.is_finite(),
+            _ => true,
         }
     }
 

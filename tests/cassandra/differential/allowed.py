@@ -21,6 +21,8 @@ CAST_TO_DATE = re.compile(r"cast\(.* as date\)")
 # The generator's two durations that are equally long.
 FILTER_ON_LENGTH = re.compile(r" WHERE .*[=(,] ?(26h|1d2h|P1DT2H)\b", re.DOTALL)
 ORDER_BY_CAST = re.compile(r"CAST\((\w+) AS text\).* ORDER BY (\w+( \w+)?, )*\1\b", re.DOTALL)
+# The generator's read of a whole table or view, with the metadata of each column.
+READS_EVERY_COLUMN = re.compile(r"SELECT (JSON )?\* |.*WRITETIME\((.+)\), TTL\(\2\) FROM \w+$")
 FILTER_ON_ELEMENT = re.compile(r'("[^"]+"|\w+) CONTAINS ')
 
 
@@ -35,6 +37,16 @@ def may_select_other_rows(step: Step, statics_with_tombstones: set[str]) -> bool
     # As in PostgreSQL, durations are equal by length, and ORDER BY means an output of that name.
     follows_postgres = FILTER_ON_LENGTH.search(step.text) or ORDER_BY_CAST.search(step.text)
     return bool(follows_postgres or filtered & statics_with_tombstones)
+
+
+def lacks_unselected_rows(step: Step, cassandra: list[Row], barrow: list[Row]) -> bool:
+    """Cassandra can leave out a row whose marker has expired, if no live column of it is selected.
+
+    It has that row in a read of every column, which must match.
+    """
+    remaining = iter(barrow)
+    is_subsequence = all(row in remaining for row in cassandra)
+    return is_subsequence and not READS_EVERY_COLUMN.match(step.text)
 
 
 def matching_columns(step: Step, names: list[str]) -> list[int] | None:
@@ -59,7 +71,10 @@ def comparable(step: Step, rows: list[Row], same_timestamps: bool) -> list[Row]:
     # Cassandra's cast takes an instant before 1970 to the day after it, and PostgreSQL's does not.
     casts = [index for index, name in enumerate(step.names) if CAST_TO_DATE.fullmatch(name)]
     rows = [
-        ["1970-01-01" if i in casts and value == "1969-12-31" else value for i, value in enumerate(row)]
+        [
+            "1970-01-01" if i in casts and value == "1969-12-31" else value
+            for i, value in enumerate(row)
+        ]
         for row in rows
     ]
     match step.order:

@@ -12,6 +12,7 @@ from .recording import TABLE, History, Row, Step
 from .report import Difference, Report, error_kind, require_equal
 
 TOMBSTONE_WARNING = re.compile(r"WARNING: Read (\d+) live rows and (\d+) tombstones in ")
+HAS_EXPIRED = f"SELECT 1 FROM system.tombstones WHERE table_name = '{TABLE}' AND kind = 'ttl'"
 STATICS_WITH_TOMBSTONES = (
     "SELECT column_name FROM system.tombstones"
     " WHERE kind IN ('cell', 'ttl') AND coalesce(clustering, '') = ''"
@@ -107,6 +108,12 @@ class Replay:
             dead = self.client.execute(STATICS_WITH_TOMBSTONES).rows
             if allowed.may_select_other_rows(step, {name or "" for [name] in dead}):
                 self.report.totals["reads whose filter or order may differ, and did"] += 1
+                return
+            is_narrow = not step.view_key_size and allowed.lacks_unselected_rows(
+                step, expected, actual
+            )
+            if is_narrow and self.client.execute(HAS_EXPIRED).rows:
+                self.report.totals["reads in which Cassandra missed a live row"] += 1
                 return
         self.report.totals["reads of a view that Cassandra got wrong"] += step.view_was_wrong
         require_equal(kind, expected, actual)
