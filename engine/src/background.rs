@@ -140,7 +140,12 @@ impl Core {
                 Ok(())
             }
         })?;
-        self.trim_logs(overdue)
+        self.trim_logs(overdue)?;
+        if self.log.end().file == self.log.recorded_end().file {
+            return Ok(());
+        }
+        let _one_at_a_time = self.manifest_lock.lock();
+        self.record_log_end()
     }
 
     /// Returns the last commit that must now leave the log. A value there may be deleted at any

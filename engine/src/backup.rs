@@ -150,19 +150,19 @@ impl Captured {
     }
 
     fn write_to(
-        &self,
+        &mut self,
         target: &Arc<Directory>,
         go_on: &dyn Fn() -> Result<()>,
     ) -> Result<(usize, u64)> {
         target.next_file_id.store(self.manifest.next_file_id, Ordering::Relaxed);
-        log::write_end(target, self.last_seq)?;
+        self.manifest.log_end = log::write_end(target, self.last_seq)?;
         let mut bytes = 0;
         for (kind, id, file) in self.files() {
             bytes += copy(file, target, &target.path(kind, id), go_on)?;
         }
         let verified = verify::check_files(target, &self.manifest, go_on)?;
         verified.problems.into_iter().next().map_or(Ok(()), Err)?;
-        Log::recover(target, self.manifest.flushed, true, |_| Ok(()))?;
+        Log::recover(target, self.manifest.logs(), true, |_| Ok(()))?;
         self.manifest.write_draft(target)?;
         Manifest::publish_draft(target).map(|()| (self.files().count(), bytes))
     }

@@ -135,7 +135,8 @@ impl Core {
         entry_of: impl Fn(&Table) -> (TableEntry, Option<SeqNo>),
     ) -> Manifest {
         // Read first: a commit that the memtables below do not show yet comes after it.
-        let mut flushed = self.log.durable();
+        let log_end = self.log.end();
+        let mut flushed = log_end.seq;
         let mut tables = Vec::new();
         for table in catalog.tables.values() {
             let (entry, first_unflushed) = entry_of(table);
@@ -144,6 +145,7 @@ impl Core {
         }
         Manifest {
             flushed,
+            log_end,
             last_timestamp: self.last_timestamp(),
             next_file_id: self.directory.next_file_id.load(Ordering::Relaxed),
             next_table_id: catalog.next_table_id,
@@ -166,8 +168,17 @@ impl Core {
         manifest.write_draft(&self.directory)?;
         new_files.into_iter().for_each(UnlistedFile::keep);
         Manifest::publish_draft(&self.directory).map_err(|error| self.log.stop(error))?;
-        self.log.trim(manifest.flushed);
+        self.log.trim(manifest.logs());
         Ok(())
+    }
+
+    /// Syncs, and has the manifest say how far the log goes. The caller holds `manifest_lock`.
+    pub(crate) fn record_log_end(&self) -> Result<()> {
+        self.log.sync_through(self.log.appended())?;
+        if self.log.end() == self.log.recorded_end() {
+            return Ok(());
+        }
+        self.switch_manifest(&self.current_manifest(), Vec::new())
     }
 
     pub(crate) fn discard_files(&self, files: &Files, is_removed: impl Fn(FileId) -> bool) {

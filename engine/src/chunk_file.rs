@@ -150,7 +150,7 @@ impl ChunkReader {
 
     pub fn footer<F: DeserializeOwned>(&self) -> Result<F> {
         let Self { kind, path, file, size_bytes } = self;
-        let truncated = || Error::corrupt(path, "it is cut short");
+        let truncated = || Error::corrupt(path, "it does not end with a footer");
         let body_bytes = size_bytes.checked_sub(HEADER_BYTES as u64 + 4).ok_or_else(truncated)?;
         kind.check_header(&file.read_at(0, HEADER_BYTES).at(path)?, path)?;
         let len = file.read_at(size_bytes - 4, 4).at(path)?;

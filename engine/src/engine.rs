@@ -202,7 +202,7 @@ impl Drop for Engine {
         // A manifest switch that is under way ends first, and no other begins.
         let closed = {
             let _one_at_a_time = self.core.manifest_lock.lock();
-            self.core.log.close()
+            self.core.record_log_end().and(self.core.log.close())
         };
         if let Err(error) = flushed.and(closed) {
             tracing::error!("while closing: {error}");

@@ -38,6 +38,8 @@ pub(crate) struct Holders {
     replaced: Vec<(Weak<Files>, bool)>,
     /// By transaction, the keys of its backdated writes with their least timestamps.
     pending: Vec<(Weak<()>, Vec<Span>)>,
+    /// Those of them that were open at the last purge.
+    transactions_behind: Vec<Weak<()>>,
 }
 
 impl Holders {
@@ -45,6 +47,9 @@ impl Holders {
         self.replaced.retain(|(files, _)| files.strong_count() > 0);
         self.replaced.push((Arc::downgrade(files), false));
         self.replaced.iter_mut().for_each(|(_, is_behind)| *is_behind |= by_purge);
+        if by_purge {
+            self.transactions_behind = self.pending.iter().map(|(open, _)| open.clone()).collect();
+        }
     }
 }
 
@@ -103,6 +108,11 @@ impl Table {
                 .extend(readers.into_iter().map(|reader| (Holder::Session(reader), files.clone())));
         }
         found
+    }
+
+    /// Whether one that had backdated writes before a purge is still open.
+    pub(crate) fn has_transaction_behind(&self) -> bool {
+        self.holders.lock().transactions_behind.iter().any(|open| open.strong_count() > 0)
     }
 
     /// Sorted, disjoint pieces, each with the least timestamp that may yet be committed there.

@@ -15,6 +15,7 @@ use crate::catalog::Account;
 use crate::directory::{Directory, FileId, FileKind, HEADER_BYTES};
 use crate::error::{At, Error, Result};
 use crate::history::HistoryListing;
+use crate::log::LogEnd;
 use crate::schema::{Schema, TableId, TableName, TableOptions};
 use crate::segment::SegmentEntry;
 use crate::time::{SeqNo, Timestamp};
@@ -28,6 +29,7 @@ pub(crate) const DRAFT_NAME: &str = "MANIFEST.new";
 pub(crate) struct Manifest {
     /// Every commit through this one is in segments.
     pub flushed: SeqNo,
+    pub log_end: LogEnd,
     pub last_timestamp: Timestamp,
     pub next_file_id: u64,
     pub next_table_id: u64,
@@ -70,6 +72,11 @@ impl Manifest {
             .filter(|(json, checksum)| crc32fast::hash(json) == u32::from_le_bytes(**checksum));
         let (json, _) = checked.ok_or_else(|| Error::corrupt(&path, "its checksum is wrong"))?;
         serde_json::from_slice(json).map_err(|error| Error::corrupt(&path, error))
+    }
+
+    /// The commit after which the logs are needed, and how far they must go.
+    pub fn logs(&self) -> (SeqNo, LogEnd) {
+        (self.flushed, self.log_end)
     }
 
     pub fn files(&self) -> BTreeSet<FileId> {

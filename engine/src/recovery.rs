@@ -14,7 +14,7 @@ use crate::directory::{Directory, FileKind};
 use crate::engine::Core;
 use crate::error::{At, Error, Result};
 use crate::fs::PinnedFs;
-use crate::log::{Log, Record};
+use crate::log::{Log, LogEnd, Record};
 use crate::manifest::Manifest;
 use crate::mutation::{self, Mutation};
 use crate::options::{Budget, Options};
@@ -57,14 +57,14 @@ fn open_to_write(directory: &Arc<Directory>, options: &Options) -> Result<Core> 
     let on_disk = directory.list()?;
     let next_file_id = on_disk.last().map_or(0, |(_, id)| id.0 + 1).max(manifest.next_file_id);
     directory.next_file_id.store(next_file_id, Ordering::Relaxed);
-    let (listed, flushed) = (manifest.files(), manifest.flushed);
+    let (listed, logs) = (manifest.files(), manifest.logs());
     let core = load(directory, manifest, options, lock)?;
     for (kind, id) in
         on_disk.into_iter().filter(|(kind, id)| *kind != FileKind::Log && !listed.contains(id))
     {
         directory.discard(kind, id);
     }
-    core.log.trim(flushed);
+    core.log.trim(logs);
     Ok(core)
 }
 
@@ -97,12 +97,7 @@ pub(crate) fn load(
     options: &Options,
     lock: Box<dyn Send + Sync>,
 ) -> Result<Core> {
-    // One is begun before any table can be created, and the last is never removed.
-    if !manifest.tables.is_empty()
-        && directory.list()?.iter().all(|(kind, _)| *kind != FileKind::Log)
-    {
-        return Err(Error::corrupt(&directory.root, "its log files are missing"));
-    }
+    let logs = manifest.logs();
     let budget = Budget::new(options);
     let cache = Arc::new(Cache::new(budget.cache_bytes as u64));
     let mut catalog = Catalog::default();
@@ -117,13 +112,10 @@ pub(crate) fn load(
     let tables: HashMap<TableId, &Table> =
         catalog.tables.values().map(|table| (table.id, &**table)).collect();
     let mut last_timestamp = manifest.last_timestamp;
-    let log = Log::recover(directory, manifest.flushed, options.read_only, |record| {
+    let log = Log::recover(directory, logs, options.read_only, |record| {
         last_timestamp = last_timestamp.max(record.timestamp);
         replay(record, &tables)
     })?;
-    if tables.values().any(|table| table.files().flushed > log.appended()) {
-        return Err(Error::corrupt(&directory.root, "the last log file is missing or cut short"));
-    }
     let memtable_bytes = tables.values().map(|table| table.contents.read().active.bytes()).sum();
     Ok(Core {
         options: options.clone(),
@@ -148,6 +140,7 @@ fn create(directory: &Directory) -> Result<Manifest> {
     let manifest = Manifest {
         // The log takes a seq of zero for blank space.
         flushed: SeqNo(1),
+        log_end: LogEnd::BEFORE_ANY,
         last_timestamp: Timestamp(0),
         next_file_id: 1,
         next_table_id: 1,

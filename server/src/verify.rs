@@ -12,12 +12,10 @@ pub fn verify(data: &Path) -> anyhow::Result<()> {
     if !verified.problems.is_empty() {
         bail!(verified.problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
     }
+    let (data, tables, files, bytes) =
+        (data.display(), verified.tables, verified.files, verified.bytes);
     println!(
-        "{} is sound: checked the manifest, the logs, and {} bytes in {} files of {} tables",
-        data.display(),
-        verified.bytes,
-        verified.files,
-        verified.tables
+        "{data} is sound (tables: {tables}, segment and history files: {files}, bytes: {bytes})"
     );
     Ok(())
 }

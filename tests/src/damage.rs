@@ -135,15 +135,38 @@ fn verify_finds_a_view_that_differs_from_its_table_though_every_checksum_holds()
 }
 
 #[test]
-fn missing_logs_are_not_taken_for_no_commits() {
-    let (setup, _) = closed_database();
-    for name in setup.file_names(DATA).iter().filter(|name| name.ends_with(".log")) {
-        setup.fs.remove(&Path::new(DATA).join(name)).unwrap();
+fn a_lost_or_emptied_log_is_not_taken_for_no_commits() {
+    for end in ["close", "backup", "crash"] {
+        let mut db = Harness::new();
+        db.run("CREATE TABLE t (k int PRIMARY KEY); INSERT INTO t VALUES (1); FLUSH; INSERT INTO t VALUES (2)");
+        let mut db = db.reopen();
+        db.idle(1);
+        db.run("DELETE FROM t WHERE k = 1");
+        db.run(if end == "backup" { "BACKUP TO '/copy'" } else { "" });
+        let directory = if end == "backup" { "/copy" } else { DATA };
+        let setup = if end == "crash" { db.setup.after_power_loss(0) } else { db.setup.clone() };
+        drop(db);
+        assert_eq!(setup.problems_in(directory), [""; 0]);
+        let mut logs = setup.file_names(directory);
+        logs.retain(|name| name.ends_with(".log"));
+        // Any one of them, or the newest few.
+        let losses = logs.chunks(1).chain((0..logs.len()).map(|first| &logs[first..]));
+        for (lost, is_emptied) in losses.flat_map(|lost| [(lost, true), (lost, false)]) {
+            let setup = setup.after_power_loss(0);
+            for path in lost.iter().map(|name| Path::new(directory).join(name)) {
+                if is_emptied { setup.fs.create(&path).map(drop) } else { setup.fs.remove(&path) }
+                    .unwrap();
+            }
+            let problems = setup.problems_in(directory).concat();
+            let is_named = lost.iter().any(|name| problems.contains(name));
+            assert!(
+                is_named || !is_emptied && problems.contains("is missing before it"),
+                "{end}, {lost:?}: {problems}"
+            );
+            let opened = barrow_sql::Database::open_with(directory, setup.config_on_disk());
+            assert_eq!(opened.err().map(|error| error.code), Some("XX001"), "{end}, {lost:?}");
+        }
     }
-    assert_eq!(
-        setup.try_open().err().unwrap().message,
-        "/data is damaged: its log files are missing"
-    );
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::deadline;
 use super::purge::{Horizon, Purge};
 use crate::cell::Cell;
-use crate::directory::FileId;
+use crate::directory::{FileId, FileKind};
 use crate::error::Result;
 use crate::holders::Holder;
 use crate::key::KeyRange;
@@ -17,8 +17,8 @@ use crate::time::ServerTime;
 /// One reason that a memtable or segment still holds tombstones, or deleted data.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PurgeBlocker {
-    /// `None` for a memtable.
-    pub segment: Option<FileId>,
+    /// The name of a segment or history file, or `None` for what is in memory.
+    pub segment: Option<String>,
     pub reason: Reason,
     /// What is in the way, unless that is time.
     pub blocker: Option<String>,
@@ -162,6 +162,7 @@ impl Snapshot {
         let mut blockers = Vec::new();
         for (number, (segment, source)) in each_of(&self.sources).enumerate() {
             let mut add = |reason, blocker, expected_at| {
+                let segment = segment.map(FileId::segment_name);
                 blockers.push(PurgeBlocker { segment, reason, blocker, expected_at });
             };
             let dead = ends_in(&source, self.now)?;
@@ -187,12 +188,34 @@ impl Snapshot {
                 }
             }
         }
+        // History is listed only where it outlasts the tombstones, as when a value replaced a NULL.
+        let in_grace = blockers.iter().filter(|blocker| blocker.reason == Reason::Grace);
+        let explained = in_grace.filter_map(|blocker| blocker.expected_at).fold(self.now, Ord::max);
+        for file in self.files.history.entries() {
+            let ends_at = options.grace_ends_at(file.last_hidden_at);
+            blockers.extend((options.undelete && ends_at > explained).then(|| PurgeBlocker {
+                segment: Some(FileKind::History.file_name(file.id)),
+                reason: Reason::Grace,
+                blocker: None,
+                expected_at: Some(ends_at),
+            }));
+        }
+        let blocker = Some(Holder::Transaction.to_string());
+        if self.table.has_transaction_behind() && blockers.iter().all(|it| it.blocker != blocker) {
+            blockers.push(PurgeBlocker {
+                segment: None,
+                reason: Reason::Reader,
+                blocker,
+                expected_at: None,
+            });
+        }
         for (reader, files) in self.table.readers_behind() {
             let is_gone = |id: &FileId| self.files.segments.iter().all(|kept| kept.entry.id != *id);
             let ids = files.segments.iter().map(|segment| segment.entry.id);
             let gone: Vec<_> = ids.filter(is_gone).map(Some).collect();
             for &segment in if gone.is_empty() { &[None][..] } else { &gone } {
                 let (reason, blocker) = (Reason::Reader, Some(reader.to_string()));
+                let segment = segment.map(FileId::segment_name);
                 blockers.push(PurgeBlocker { segment, reason, blocker, expected_at: None });
             }
         }

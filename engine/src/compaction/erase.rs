@@ -43,7 +43,7 @@ impl Engine {
         let is_read_elsewhere = core.directory.fs.is_shared(root).at(root)?;
         for Erased { table, holders, .. } in &mut erased {
             holders.extend(table.readers_behind().into_iter().map(|(reader, _)| reader));
-            holders.extend((!table.pending_writes().is_empty()).then_some(Holder::Transaction));
+            holders.extend(table.has_transaction_behind().then_some(Holder::Transaction));
             holders.extend(is_read_elsewhere.then_some(Holder::Process));
             holders.sort_unstable();
             holders.dedup();

@@ -1,8 +1,9 @@
 //! Takes what a rewrite drops, and keeps of it what `UNDELETE` may need.
 //!
 //! A value is stamped with the first statement that hid it, and its grace runs from then. So a
-//! tombstone that loses matters only to values outside the rewrite. It is kept for them, and the
-//! new segment notes that it *supersedes* one, until a compaction has merged them all.
+//! tombstone that loses matters only to values outside the rewrite, or backdated ones yet to come.
+//! It is kept for them. While an older segment may hold one, the new segment notes that it
+//! *supersedes* a tombstone, until a compaction has merged them all.
 
 use smallvec::SmallVec;
 
@@ -22,6 +23,8 @@ use crate::sources::{Gathered, Sources};
 use crate::span::{self, Span};
 use crate::time::{ServerTime, Timestamp};
 
+const WHOLE_SPANS_MAX: usize = 64;
+
 pub(crate) struct Archive {
     writer: HistoryWriter,
     /// The sources outside whose writes are interleaved with those being rewritten.
@@ -30,7 +33,7 @@ pub(crate) struct Archive {
     earlier: HistoryReader,
     spans: Sweep,
     /// The highest timestamp in the sources outside that may hold something older.
-    max_beneath: Option<Timestamp>,
+    max_beneath: Timestamp,
     has_segments_beneath: bool,
     is_view: bool,
     horizon: ServerTime,
@@ -74,7 +77,7 @@ impl Archive {
             beside: beneath.filtered(|timestamps| keeps && *timestamps.end() >= least),
             earlier: HistoryReader::new(earlier.filter(|_| needs_earlier), &[Series::Tombstones])?,
             spans,
-            max_beneath: (!beneath.is_empty()).then(|| beneath.max_timestamp()),
+            max_beneath: beneath.max_timestamp(),
             has_segments_beneath,
             is_view: table.view.is_some(),
             horizon,
@@ -109,11 +112,14 @@ impl Archive {
 
     /// Takes spans that others cover, wholly or in part.
     pub fn drop_spans(&mut self, spans: Vec<Span>) -> Result<()> {
-        let Some(max_beneath) = self.max_beneath else { return Ok(()) };
-        // Of those above all that is outside, only the first over each key hid anything there.
-        let (above, among): (Vec<_>, Vec<_>) =
-            spans.into_iter().partition(|span| span.deletion.timestamp >= max_beneath);
-        for span in span::flatten_to_oldest(above).into_iter().chain(among) {
+        // Of those above all that is outside, only the first over each key hid anything there. The
+        // others matter only to backdated writes yet to come, which is not worth a queue's many.
+        let (mut above, among): (Vec<_>, Vec<_>) =
+            spans.into_iter().partition(|span| span.deletion.timestamp >= self.max_beneath);
+        if above.len() > WHOLE_SPANS_MAX {
+            above = span::flatten_to_oldest(above);
+        }
+        for span in above.into_iter().chain(among) {
             if self.admits(span.deletion.at, true) {
                 self.writer.push_span(span)?;
             }
@@ -201,18 +207,7 @@ impl Archive {
             let stamp = Stamp { at: cell.life.ends_at(), ..hider };
             return Some((Series::Tombstones, (stamp, Some(Cell { value: Datum::Empty, ..cell }))));
         };
-        // Where the next tombstone hides all that is outside too, that one hid it first.
-        let next = traced.worse.first().and_then(|next| next.cell.deletion());
-        let may_be_first = self.max_beneath.is_some_and(|max| {
-            next.is_none_or(|next| next.timestamp < max || next.at > deletion.at)
-        });
-        // No undo may join the elements from before an assignment to those after it.
-        let is_overwrite =
-            |cell: &Cell| cell.deletion().is_some_and(|d| d.cause == Cause::Overwrite);
-        let is_last_overwrite = is_overwrite(&cell)
-            && !traced.better.iter().rev().any(|better| is_overwrite(&better.cell));
-        let stamp = Stamp { at: deletion.at, cause: deletion.cause };
-        (may_be_first || is_last_overwrite).then_some((Series::Tombstones, (stamp, Some(cell))))
+        Some((Series::Tombstones, (Stamp { at: deletion.at, cause: deletion.cause }, Some(cell))))
     }
 
     fn write(&mut self, series: Series, key: &[u8], entries: &mut [Entry]) -> Result<()> {

@@ -7,7 +7,7 @@
 //! versions of one cell, newest first      goes to
 //!   row deleted @ 6                       the segment
 //!   'c' @ 5                               history, with the time of the delete @ 6
-//!   NULL @ 4                              history, if an older segment may hold what it hid
+//!   NULL @ 4                              history, for what it may hide outside the rewrite
 //!   'b' @ 3                               history, as its key alone: the NULL hid a live value
 //!   'a' @ 2                               nowhere: it was overwritten
 //! ```

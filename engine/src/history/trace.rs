@@ -34,9 +34,6 @@ pub(super) struct Traced<'t, 'a> {
     pub origin: Origin,
     /// For a value, the statement that hid it, unless it stands or another value replaced it first.
     pub hidden_by: Option<Stamp>,
-    /// The versions of its slot that beat it, and those that it beats; best first.
-    pub better: &'t [Version<'a>],
-    pub worse: &'t [Version<'a>],
     /// Whether it beats every other value of its slot.
     pub is_best_value: bool,
     over: &'t Tombstones<'t>,
@@ -151,15 +148,14 @@ impl<'a> Versions<'a> {
             for versions in column.chunk_by(|left, right| left.cell.cmp_slot(&right.cell).is_eq()) {
                 over.slot = Ladder::new(versions);
                 let mut replaced_at = None;
-                for (rank, version @ &Version { cell, origin }) in versions.iter().enumerate() {
-                    let (better, worse) = (&versions[..rank], &versions[rank + 1..]);
+                for version @ &Version { cell, origin } in versions {
                     let (mut hidden_by, mut is_best_value) = (None, false);
                     if !cell.is_deleted() {
                         hidden_by = over.hider_of(version, replaced_at);
                         is_best_value = replaced_at.replace(cell.timestamp).is_none();
                     }
                     let over = &over;
-                    visit(Traced { cell, origin, hidden_by, better, worse, is_best_value, over });
+                    visit(Traced { cell, origin, hidden_by, is_best_value, over });
                 }
                 match versions[0].cell {
                     Cell { column: ColumnId::ROW, .. } => over.row = std::mem::take(&mut over.slot),

@@ -15,6 +15,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
+use serde::{Deserialize, Serialize};
 
 use record::Replay;
 pub(crate) use record::{PREFIX_BYTES, Record};
@@ -29,6 +30,8 @@ pub(crate) struct Log {
     tail: Mutex<Tail>,
     /// Files that take no more records, oldest first.
     sealed: Mutex<VecDeque<SealedFile>>,
+    /// What the manifest says.
+    recorded_end: Mutex<LogEnd>,
     appended: AtomicU64,
     durable: AtomicU64,
     visible: AtomicU64,
@@ -86,9 +89,21 @@ impl FirstCommit {
     }
 }
 
+/// How far the logs are known to go. The manifest records it, since no log can tell of its own loss.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LogEnd {
+    pub file: FileId,
+    /// The last commit that was synced.
+    pub seq: SeqNo,
+}
+
+impl LogEnd {
+    pub const BEFORE_ANY: Self = Self { file: FileId(0), seq: SeqNo::FIRST };
+}
+
 /// Writes a log that holds no commit, and says that all through `last` are whole.
-pub(crate) fn write_end(directory: &Directory, last: SeqNo) -> Result<()> {
-    Tail::create(directory, last).map(drop)
+pub(crate) fn write_end(directory: &Directory, last: SeqNo) -> Result<LogEnd> {
+    Tail::create(directory, last).map(|tail| LogEnd { file: tail.id, seq: last })
 }
 
 impl Tail {
@@ -126,13 +141,15 @@ impl Tail {
 
 impl Log {
     /// Calls `apply` with each commit after `flushed`, then starts a new file unless `read_only`.
+    /// Fails if the logs stop short of `end`.
     pub fn recover(
         directory: &Arc<Directory>,
-        flushed: SeqNo,
+        (flushed, end): (SeqNo, LogEnd),
         read_only: bool,
         mut apply: impl FnMut(&Record) -> Result<()>,
     ) -> Result<Self> {
         let (mut replay, mut sealed) = (Replay::after(flushed), VecDeque::new());
+        let (mut last_file, mut torn) = (LogEnd::BEFORE_ANY.file, Vec::new());
         for (_, id) in directory.list()?.into_iter().filter(|(kind, _)| *kind == FileKind::Log) {
             let (path, mut first) = (directory.path(FileKind::Log, id), None);
             let bytes = directory.fs.open(&path).and_then(|file| file.read_all()).at(&path)?;
@@ -141,19 +158,30 @@ impl Log {
                 first.get_or_insert(FirstCommit::new(SeqNo::default(), record.timestamp));
                 apply(record)
             })?;
+            if bytes.iter().skip(HEADER_BYTES).any(|byte| *byte != 0) {
+                last_file = id;
+            }
             if read_only {
                 continue;
-            } else if dropped_bytes > 0 {
-                tracing::warn!(
-                    "{}: dropped {dropped_bytes} bytes of unfinished commits",
-                    path.display()
-                );
             }
+            torn.extend((dropped_bytes > 0).then(|| (path.clone(), dropped_bytes)));
             // After a mere process crash, what was replayed may still be only in the OS's cache.
             directory.fs.sync_file(&path).at(&path)?;
             sealed.push_back(SealedFile { id, last_seq: replay.last, len: bytes.len(), first });
         }
         let last = replay.last;
+        if last < end.seq || last_file < end.file {
+            let lost = || {
+                Error::corrupt(
+                    &directory.path(FileKind::Log, end.file),
+                    "it is missing or cut short",
+                )
+            };
+            return Err(replay.damage().unwrap_or_else(lost));
+        }
+        for (path, bytes) in torn {
+            tracing::warn!("{}: dropped {bytes} bytes of unfinished commits", path.display());
+        }
         let (tail, stopped) = match read_only {
             true => (
                 Tail {
@@ -171,6 +199,7 @@ impl Log {
             directory: directory.clone(),
             tail: Mutex::new(tail),
             sealed: Mutex::new(sealed),
+            recorded_end: Mutex::new(end),
             appended: last.0.into(),
             durable: last.0.into(),
             visible: last.0.into(),
@@ -194,6 +223,15 @@ impl Log {
 
     pub fn appended(&self) -> SeqNo {
         SeqNo(self.appended.load(Ordering::Acquire))
+    }
+
+    pub fn end(&self) -> LogEnd {
+        let tail = self.tail.lock();
+        LogEnd { file: tail.id, seq: self.durable() }
+    }
+
+    pub fn recorded_end(&self) -> LogEnd {
+        *self.recorded_end.lock()
     }
 
     pub fn durable(&self) -> SeqNo {
@@ -352,8 +390,9 @@ impl Log {
         Some((sealed.front()?.last_seq, sealed.iter().map(|file| file.len).sum()))
     }
 
-    /// Removes the files that hold nothing after `flushed`, which the manifest must have recorded.
-    pub fn trim(&self, flushed: SeqNo) {
+    /// Takes note of the current manifest, and removes the files that it no longer needs.
+    pub fn trim(&self, (flushed, end): (SeqNo, LogEnd)) {
+        *self.recorded_end.lock() = end;
         while let Some(file) = self.sealed.lock().pop_front_if(|file| file.last_seq <= flushed) {
             self.directory.discard(FileKind::Log, file.id);
         }

@@ -105,6 +105,11 @@ impl Replay {
         Self { last, torn: None }
     }
 
+    /// What to blame if commits turn out to be missing.
+    pub fn damage(&self) -> Option<Error> {
+        self.torn.as_ref().map(|(path, offset)| unreadable(path, *offset))
+    }
+
     /// Calls `apply` with each new commit in a file. Returns the size of a torn end.
     pub fn file(
         &mut self,
@@ -120,8 +125,7 @@ impl Replay {
             let expected = if record.body.is_empty() { self.last } else { self.last.next() };
             if record.seq > expected {
                 let missing = format!("commit {} is missing before it", self.last.next().0);
-                let torn = self.torn.as_ref().map(|(path, offset)| unreadable(path, *offset));
-                return Err(torn.unwrap_or_else(|| Error::corrupt(path, missing)));
+                return Err(self.damage().unwrap_or_else(|| Error::corrupt(path, missing)));
             }
             if record.seq > self.last {
                 apply(&record).map_err(|error| error.in_file(path))?;
@@ -136,7 +140,7 @@ impl Replay {
         if records_after(file, offset, self.last).any(|record| record.synced > self.last) {
             return Err(unreadable(path, offset));
         }
-        self.torn = (end > offset).then(|| (path.to_owned(), offset));
+        self.torn = (end > offset || offset == HEADER_BYTES).then(|| (path.to_owned(), offset));
         Ok(end.saturating_sub(offset))
     }
 }

@@ -98,7 +98,7 @@ impl Undelete {
             ),
             None if !options.undelete => "The table has undelete = false.".into(),
             None => format!(
-                "Deleted values can be restored for gc_grace_seconds, here {}, and until a PURGE.",
+                "No live value there was deleted in the last {} seconds (gc_grace_seconds), or it has been purged.",
                 options.gc_grace_seconds
             ),
         };

@@ -242,6 +242,20 @@ fn blockers_name_a_memtable_a_transaction_and_a_reader() {
     assert_eq!(blockers(&db), []);
 }
 
+#[test]
+fn blockers_tell_of_what_only_history_or_a_transaction_holds() {
+    let mut db = table();
+    db.run("INSERT INTO t (k, c, v) VALUES ('a', 1, 'old'); FLUSH");
+    db.run_in_turn("UPDATE t SET v = NULL WHERE k = 'a' AND c = 1; UPDATE t SET v = 'new' WHERE k = 'a' AND c = 1; COMPACT");
+    // One file has the NULL, and the other what it hid.
+    assert_eq!(blockers(&db), vec![(Reason::Grace, None, Some(21)); 2]);
+    let transaction = backdated_transaction(&db, "b");
+    db.run("PURGE TABLE t");
+    assert_eq!(blockers(&db), [(Reason::Reader, Some("an open transaction".into()), None)]);
+    drop(transaction);
+    assert_eq!(blockers(&db), []);
+}
+
 fn backdated_transaction(db: &Harness, key: &str) -> barrow_sql::Session {
     let mut session = db.database.session();
     let write = format!("INSERT INTO t (k, c, v) VALUES ('{key}', 1, 'zombie') USING TIMESTAMP 10");

@@ -71,6 +71,25 @@ fn an_overwritten_value_never_returns_in_place_of_one_that_was_let_go() {
 }
 
 #[test]
+fn a_backdated_value_belongs_to_the_first_delete_over_it_whatever_was_flushed() {
+    let firsts = [
+        "DELETE FROM t USING TIMESTAMP 170 WHERE k = 1 AND c = 1",
+        "DELETE FROM t USING TIMESTAMP 170 WHERE k = 1 AND c < 2",
+        "UPDATE t USING TIMESTAMP 170 SET v = NULL WHERE k = 1 AND c = 1",
+    ];
+    for first in firsts {
+        for (before, after) in [("", ""), ("FLUSH", ""), ("COMPACT", "COMPACT")] {
+            let mut db = table(&Setup::new());
+            db.run_in_turn(&format!(
+                "{first}; INSERT INTO t VALUES (1, 2, 'was live'); DELETE FROM t WHERE k = 1; {before};
+                 UPDATE t USING TIMESTAMP 30 SET v = 'never live' WHERE k = 1 AND c = 1; {after}; UNDELETE FROM t"
+            ));
+            db.expect("SELECT v FROM t", &["was live"]);
+        }
+    }
+}
+
+#[test]
 fn a_dropped_column_stays_dropped() {
     let mut db = table(&Setup::new());
     db.run_in_turn("INSERT INTO t VALUES (1, 1, 'gone'); DELETE FROM t WHERE k = 1; COMPACT; ALTER TABLE t DROP v; ALTER TABLE t ADD v int");

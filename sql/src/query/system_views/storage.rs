@@ -119,7 +119,7 @@ pub(super) fn purge_schedule() -> Box<dyn Rows> {
 
 pub(super) fn purge_blockers() -> Box<dyn Rows> {
     View::of_each_table(|snapshot| stream::once(async move { Ok(snapshot.purge_blockers()?) }))
-        .text("segment", |_, row| Some(row.segment?.segment_name().into()))
+        .text("segment", |_, row| row.segment.as_deref().map(Into::into))
         .text("reason", |_, row| Some(row.reason.name().into()))
         .text("blocker", |_, row| row.blocker.as_deref().map(Into::into))
         .time("expected_at", |_, row| row.expected_at)
