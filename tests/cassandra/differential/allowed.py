@@ -3,6 +3,7 @@
 The forms of values are in barrow_values.py, and dumps are in dumps.py.
 """
 
+import itertools
 import json
 import re
 from typing import Any
@@ -42,10 +43,11 @@ def may_select_other_rows(step: Step, statics_with_tombstones: set[str]) -> bool
 def lacks_unselected_rows(step: Step, cassandra: list[Row], barrow: list[Row]) -> bool:
     """Cassandra can leave out a row whose marker has expired, if no live column of it is selected.
 
-    It has that row in a read of every column, which must match.
+    It can also show one that is dead, which passes here only as a repeat of the row before it.
+    Its reads of every column have neither fault, and must match.
     """
     remaining = iter(barrow)
-    is_subsequence = all(row in remaining for row in cassandra)
+    is_subsequence = all(row in remaining for row, _ in itertools.groupby(cassandra))
     return is_subsequence and not READS_EVERY_COLUMN.match(step.text)
 
 

@@ -113,7 +113,7 @@ class Replay:
                 step, expected, actual
             )
             if is_narrow and self.client.execute(HAS_EXPIRED).rows:
-                self.report.totals["reads in which Cassandra missed a live row"] += 1
+                self.report.totals["narrow reads that Cassandra got wrong"] += 1
                 return
         self.report.totals["reads of a view that Cassandra got wrong"] += step.view_was_wrong
         require_equal(kind, expected, actual)
