@@ -68,6 +68,7 @@ fn answers(db: &mut Harness) -> Vec<String> {
     let reads = [
         "SELECT *, writetime(a), ttl(a), writetime(s), ttl(s), writetime(tags), ttl(m) FROM t",
         "SELECT b FROM t WHERE k IN (1, 2) AND c >= 1 AND c < 3",
+        "SELECT caused_by_delete, caused_by_null, caused_by_overwrite FROM system.table_stats WHERE table_name = 't'",
     ];
     let counts = "SELECT kind, tombstones_read FROM system.last_statement";
     reads.iter().flat_map(|read| [db.query(read), db.query(counts)].concat()).collect()
