@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use barrow_engine::{self as engine, Commit, Key, KeyRange, Table, Transaction};
+use barrow_engine::{self as engine, Commit, KeyRange, Table, Transaction};
 use sqlparser::ast::{self, Expr, NonBlock, SetExpr, TableFactor};
 
 use crate::error::{Error, Result, code};
@@ -12,8 +12,7 @@ use crate::execution::Execution;
 use crate::planner::Planner;
 use crate::query::{Query, sql_tree};
 use crate::syntax;
-use crate::value::Value;
-use crate::write::Written;
+use crate::write::{Written, key_at};
 
 pub(crate) struct Locking {
     pub schema: SchemaRef,
@@ -113,21 +112,8 @@ impl Locking {
         let mut bytes = 0;
         while let Some(batch) = batches.next_batch()? {
             let (columns, parts) = batch.columns().split_at(self.schema.fields().len());
-            keys.extend((0..batch.num_rows()).map(|row| {
-                let mut key = Key::new();
-                // The row of a partition that has only statics has no clustering values.
-                for (part, values) in self
-                    .table
-                    .schema
-                    .key
-                    .iter()
-                    .zip(parts)
-                    .take_while(|(_, values)| values.is_valid(row))
-                {
-                    Value::from_array(values, row).encode_key(part, &mut key);
-                }
-                KeyRange::only(&key)
-            }));
+            let range_at = |row| KeyRange::only(&key_at(parts, row, &self.table.schema));
+            keys.extend((0..batch.num_rows()).map(range_at));
             bytes += batch.get_array_memory_size();
             transaction.check_room(keys.len(), bytes)?;
             written.results.push(RecordBatch::try_new(self.schema.clone(), columns.to_vec())?);

@@ -24,6 +24,7 @@ pub(crate) use self::defaults::DefaultValue;
 use self::insert::Insert;
 pub(crate) use self::layout::{Defaults, Layout, RowSource};
 use self::modify::Modify;
+pub(crate) use self::modify::key_at;
 use self::returning::Returning;
 pub(crate) use self::row::RowWriter;
 use self::using::Using;

@@ -37,7 +37,7 @@ enum Reach {
     },
 }
 
-fn key_at(columns: &[ArrayRef], row: usize, schema: &Schema) -> Key {
+pub(crate) fn key_at(columns: &[ArrayRef], row: usize, schema: &Schema) -> Key {
     let mut key = Key::new();
     // The row of a partition that has only statics has no clustering values.
     for (part, column) in
