@@ -17,7 +17,7 @@ mod nulls;
 mod ordering;
 mod parameters;
 mod per_partition;
-mod provider;
+pub(crate) mod provider;
 mod pruning;
 mod pushdown;
 mod refusals;

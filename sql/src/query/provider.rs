@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
 use async_trait::async_trait;
-use barrow_engine::{Filter, Output, Projection, Table};
+use barrow_engine::{Filter, Output, Projection, Snapshot, Table};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
@@ -17,10 +17,11 @@ use super::pruning::Predicates;
 use super::pushdown::{self, Predicate};
 use super::scan::{ScanExec, ScanSpec};
 use crate::direct::output_field;
+use crate::meter::Meter;
 use crate::restriction::Restrictions;
 
 #[derive(Clone, Debug)]
-pub(super) struct Provider {
+pub(crate) struct Provider {
     pub table: Arc<Table>,
     outputs: Vec<Output>,
     schema: SchemaRef,
@@ -40,6 +41,67 @@ impl Provider {
 
     pub fn of(scan: &TableScan) -> Option<Self> {
         scan.source.downcast_ref::<DefaultTableSource>()?.table_provider.downcast_ref().cloned()
+    }
+
+    /// Works in any DataFusion session. Each partition of the plan is in key order.
+    pub fn scan_of(
+        &self,
+        snapshot: &Snapshot,
+        meter: &Arc<Meter>,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let table = &*self.table.schema;
+        let (restrictions, conjuncts) = pushdown::restrictions(table, filters);
+        let (mut selection, mut alternatives) = (restrictions.select(table), vec![restrictions]);
+        for (expr, _) in conjuncts.iter().filter(|(_, position)| position.is_none()) {
+            pushdown::narrow(&mut alternatives, expr, table);
+        }
+        let narrowed =
+            (alternatives.len() > 1).then(|| Restrictions::select_any(&alternatives, table));
+        if let Some(narrowed) =
+            narrowed.filter(|narrowed| narrowed.used_parts >= selection.used_parts)
+        {
+            selection.ranges = narrowed.ranges;
+        }
+        let unmet = conjuncts.into_iter().filter(|(_, position)| {
+            position.is_none_or(|position| position >= selection.used_parts)
+        });
+        let predicate =
+            Predicate::new(unmet.map(|(expr, _)| expr).collect(), &self.outputs, table, state)?;
+        let conjuncts = predicate.iter().flat_map(|predicate| {
+            predicate.conjuncts().map(|expr| (expr.clone(), predicate.inputs().to_vec()))
+        });
+        let pruning = Predicates(conjuncts.collect());
+        let filter_text = pruning
+            .0
+            .iter()
+            .map(|(expr, _)| expr.to_string())
+            .reduce(|left, right| format!("{left} AND {right}"));
+
+        let indexes = projection.cloned().unwrap_or_else(|| (0..self.outputs.len()).collect());
+        let outputs: Vec<_> = indexes.iter().map(|index| self.outputs[*index]).collect();
+        let splits_max = if limit.is_some() { 1 } else { state.config().target_partitions() };
+        let spec = ScanSpec {
+            snapshot: snapshot.clone(),
+            projection: Projection::new(
+                table,
+                outputs.clone(),
+                predicate.map(|predicate| Box::new(predicate) as Box<dyn Filter>),
+            ),
+            ranges: selection.ranges.into_vec(),
+            splits_max,
+            reversed: self.reversed,
+            limit,
+            meter: meter.clone(),
+            first_number: meter.number_scans(splits_max),
+            filter_text,
+            outputs,
+            pruning,
+        };
+        Ok(Arc::new(ScanExec::new(spec, self.schema.project(&indexes)?.into())))
     }
 }
 
@@ -82,54 +144,8 @@ impl TableProvider for Provider {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (context, table) = (Context::of(state), &*self.table.schema);
-        let (restrictions, conjuncts) = pushdown::restrictions(table, filters);
-        let (mut selection, mut alternatives) = (restrictions.select(table), vec![restrictions]);
-        for (expr, _) in conjuncts.iter().filter(|(_, position)| position.is_none()) {
-            pushdown::narrow(&mut alternatives, expr, table);
-        }
-        let narrowed =
-            (alternatives.len() > 1).then(|| Restrictions::select_any(&alternatives, table));
-        if let Some(narrowed) =
-            narrowed.filter(|narrowed| narrowed.used_parts >= selection.used_parts)
-        {
-            selection.ranges = narrowed.ranges;
-        }
-        let unmet = conjuncts.into_iter().filter(|(_, position)| {
-            position.is_none_or(|position| position >= selection.used_parts)
-        });
-        let predicate =
-            Predicate::new(unmet.map(|(expr, _)| expr).collect(), &self.outputs, table, state)?;
-        let conjuncts = predicate.iter().flat_map(|predicate| {
-            predicate.conjuncts().map(|expr| (expr.clone(), predicate.inputs().to_vec()))
-        });
-        let pruning = Predicates(conjuncts.collect());
-        let filter_text = pruning
-            .0
-            .iter()
-            .map(|(expr, _)| expr.to_string())
-            .reduce(|left, right| format!("{left} AND {right}"));
-
-        let indexes = projection.cloned().unwrap_or_else(|| (0..self.outputs.len()).collect());
-        let outputs: Vec<_> = indexes.iter().map(|index| self.outputs[*index]).collect();
-        let splits_max = if limit.is_some() { 1 } else { state.config().target_partitions() };
-        let spec = ScanSpec {
-            snapshot: context.snapshot(&self.table).clone(),
-            projection: Projection::new(
-                table,
-                outputs.clone(),
-                predicate.map(|predicate| Box::new(predicate) as Box<dyn Filter>),
-            ),
-            ranges: selection.ranges.into_vec(),
-            splits_max,
-            reversed: self.reversed,
-            limit,
-            meter: context.meter.clone(),
-            first_number: context.meter.number_scans(splits_max),
-            filter_text,
-            outputs,
-            pruning,
-        };
-        Ok(Arc::new(ScanExec::new(spec, self.schema.project(&indexes)?.into())))
+        let context = Context::of(state);
+        let snapshot = context.snapshot(&self.table);
+        self.scan_of(snapshot, &context.meter, state, projection, filters, limit)
     }
 }
