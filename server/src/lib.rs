@@ -3,6 +3,7 @@
 mod dump;
 mod logging;
 mod metrics;
+mod peer_security;
 mod report;
 mod run;
 mod serve;
@@ -10,6 +11,7 @@ mod verify;
 mod wire;
 
 pub use dump::{dump, load};
+pub use peer_security::{PeerOptions, PeerSecurity};
 pub use report::report;
 pub use run::{Format, ScriptSource, run};
 pub use serve::{ServeOptions, serve};
