@@ -162,11 +162,6 @@ impl ChunkReader {
         })
     }
 
-    /// To be copied as it is.
-    pub fn raw(&self) -> &dyn ReadFile {
-        &*self.file
-    }
-
     pub fn path(&self) -> &Path {
         &self.path
     }

@@ -59,7 +59,7 @@ mod write;
 
 pub use array_builder::ArrayBuilder;
 pub use background::yield_to_requests;
-pub use backup::{Backup, Backups};
+pub use backup::{Backup, BackupTarget, Backups, Copied, Image, restore};
 pub use bounds::Bounds;
 pub use catalog::{Access, Account, Catalog, DEFAULT_KEYSPACE};
 pub use cell::{Cause, Cell, Cells, Deletion, Kind, Life, cells_of};

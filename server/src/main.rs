@@ -33,6 +33,9 @@ enum Command {
         /// The data directory. Without it, the database is temporary.
         #[arg(long, value_name = "DIR")]
         data: Option<PathBuf>,
+        /// Only read the data, which may then be a backup's URL or in use by a server.
+        #[arg(long, requires = "data")]
+        read_only: bool,
         #[arg(long, value_enum, default_value = "table")]
         format: Format,
         /// Statements to run, after any files.
@@ -46,7 +49,7 @@ enum Command {
     },
     /// Print what a table stores, tombstones included, as sstabledump JSON. Works beside a server.
     Dump {
-        #[arg(long, value_name = "DIR")]
+        #[arg(long, value_name = "DIR|URL")]
         data: PathBuf,
         /// Print one line for each partition, and no array around them.
         #[arg(short, long)]
@@ -65,12 +68,20 @@ enum Command {
     },
     /// Print one HTML page on the tombstones of every table. Works beside a server.
     Report {
+        #[arg(long, value_name = "DIR|URL")]
+        data: PathBuf,
+    },
+    /// Copy a backup to a new data directory, and check the copy.
+    Restore {
+        /// A directory that is new or empty.
         #[arg(long, value_name = "DIR")]
         data: PathBuf,
+        /// A directory, or s3://bucket/prefix.
+        backup: PathBuf,
     },
     /// Check every checksum and invariant, and name any damaged file. Works beside a server.
     Verify {
-        #[arg(long, value_name = "DIR")]
+        #[arg(long, value_name = "DIR|URL")]
         data: PathBuf,
     },
 }
@@ -115,6 +126,9 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             barrow_server::serve(&options, settings.read()?).map(|()| ExitCode::SUCCESS)
         }
         Command::Report { data } => barrow_server::report(&data).map(|()| ExitCode::SUCCESS),
+        Command::Restore { data, backup } => {
+            barrow_server::restore(&backup, &data).map(|()| ExitCode::SUCCESS)
+        }
         Command::Verify { data } => barrow_server::verify(&data).map(|()| ExitCode::SUCCESS),
         Command::Dump { data, lines, table } => {
             barrow_server::dump(&data, &table, lines).map(|()| ExitCode::SUCCESS)
@@ -122,14 +136,16 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Load { data, table, files } => {
             barrow_server::load(&data, &table, &files).map(|()| ExitCode::SUCCESS)
         }
-        Command::Run { data, format, commands, files, settings } => {
+        Command::Run { data, read_only, format, commands, files, settings } => {
             let files = files.into_iter().map(|path| {
                 if path.as_os_str() == "-" { ScriptSource::Stdin } else { ScriptSource::File(path) }
             });
             let mut sources: Vec<_> =
                 files.chain(commands.into_iter().map(ScriptSource::Text)).collect();
             sources.extend(sources.is_empty().then_some(ScriptSource::Stdin));
-            barrow_server::run(data.as_deref(), settings.read()?, format, &sources)
+            let mut config = settings.read()?;
+            config.engine.read_only = read_only;
+            barrow_server::run(data.as_deref(), config, format, &sources)
         }
     }
 }

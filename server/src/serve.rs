@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use barrow_sql::{Config, Database, THREAD_STACK_BYTES};
+use barrow_sql::{Config, Database, Location, THREAD_STACK_BYTES};
 use rand::distr::{Alphanumeric, SampleString};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
@@ -31,6 +31,9 @@ pub struct ServeOptions {
     /// The data directory. It is created if need be.
     #[arg(long, value_name = "DIR", default_value = "barrow-data")]
     data: PathBuf,
+    /// Only read the data, which may then be a backup's URL, such as s3://bucket/prefix.
+    #[arg(long)]
+    read_only: bool,
     /// An address and port. Any but a loopback one needs passwords and TLS.
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5442")]
     listen: String,
@@ -40,8 +43,8 @@ pub struct ServeOptions {
     /// The certificate's private key, in PEM form.
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// The directory under which clients may name files, for COPY and BACKUP.
-    #[arg(long, value_name = "DIR")]
+    /// The directory under which clients may name files for COPY and BACKUP, or an S3 URL for BACKUP.
+    #[arg(long, value_name = "PREFIX")]
     files: Option<PathBuf>,
     /// A loopback address and port for Prometheus metrics.
     #[arg(long, value_name = "ADDR")]
@@ -69,15 +72,21 @@ pub fn serve(options: &ServeOptions, mut config: Config) -> anyhow::Result<()> {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
 
     config.engine.run_blocking = |work| tokio::task::block_in_place(work);
+    config.engine.read_only = options.read_only;
     let is_exposed = addresses.iter().any(|address| !address.ip().is_loopback());
-    if is_exposed && !data.exists() {
+    let directory = match Location::parse(data).map_err(explain_error)? {
+        Location::Directory(directory) => Some(directory),
+        Location::S3(_) => None,
+    };
+    if is_exposed && !options.read_only && directory.as_ref().is_some_and(|it| !it.exists()) {
         check_locked(options, false)?;
     }
     let database = Database::open_with(data, config).map_err(explain_error)?;
     if is_exposed {
         check_locked(options, database.has_passwords())?;
     }
-    let files = options.files.as_deref().map(|files| shared_directory(files, data)).transpose()?;
+    let files =
+        options.files.as_deref().map(|files| shared_prefix(files, directory)).transpose()?;
     let server = Server::new(database.clone(), tls, files);
     let counted = server.clone();
     let serve_metrics =
@@ -129,8 +138,11 @@ fn tls_acceptor((certificates, key): (&Path, &Path)) -> anyhow::Result<TlsAccept
 fn check_locked(options: &ServeOptions, has_passwords: bool) -> anyhow::Result<()> {
     let data = options.data.display().to_string().replace('\'', r"'\''");
     let password = (!has_passwords).then(|| {
-// Whoever pastes the command must not get a password that others know.
-let password = Alphanumeric.sample_string(&mut rand::rng(), 24);
+        if options.read_only {
+            return "\nRoles are part of the data: create an admin with a password before the backup.".into();
+        }
+        // Whoever pastes the command must not get a password that others know.
+        let password = Alphanumeric.sample_string(&mut rand::rng(), 24);
         format!("\nCreate an admin with a password:\n  barrow run --data '{data}' -c \"CREATE ROLE admin ADMIN PASSWORD '{password}'\"")
     });
     let tls =
@@ -145,12 +157,16 @@ let password = Alphanumeric.sample_string(&mut rand::rng(), 24);
 }
 
 /// Clients must not reach the database's own files through it.
-fn shared_directory(files: &Path, data: &Path) -> anyhow::Result<PathBuf> {
+fn shared_prefix(files: &Path, data: Option<PathBuf>) -> anyhow::Result<PathBuf> {
+    let files = match Location::parse(files).map_err(explain_error).context("--files")? {
+        Location::Directory(directory) => directory,
+        Location::S3(prefix) => return Ok(prefix.to_string().into()),
+    };
     let real = files.canonicalize().with_context(|| format!("--files {}", files.display()))?;
-    let data = data.canonicalize()?;
     ensure!(real.is_dir(), "--files {} is not a directory", files.display());
+    let data = data.map(|data| data.canonicalize()).transpose()?;
     ensure!(
-        !data.starts_with(&real) && !real.starts_with(&data),
+        data.is_none_or(|data| !data.starts_with(&real) && !real.starts_with(&data)),
         "--files and the data directory must not lie within each other"
     );
     Ok(real)

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use barrow_engine::{Access, Catalog};
 
 use crate::error::{Error, Result, code};
+use crate::storage::Location;
 
 static LAST_PROCESS_ID: AtomicI32 = AtomicI32::new(0);
 
@@ -25,7 +26,7 @@ pub enum Origin {
     Network {
         /// The id of the role `user`, which it proved to be. Absent if no role had a password yet.
         role: Option<u64>,
-        /// The directory, without symbolic links, under which it may name files.
+        /// The directory, without symbolic links, or the URL under which it may name files.
         files: Option<PathBuf>,
     },
 }
@@ -57,19 +58,42 @@ impl Client {
             .ok_or_else(dropped)
     }
 
-    /// The path of a file or directory that the client names, which need not exist yet.
+    /// The path of a file that the client names, which need not exist yet.
     pub(crate) fn resolve(&self, name: &str) -> Result<PathBuf> {
+        match self.locate(name)? {
+            Location::Directory(path) => Ok(path),
+            Location::S3(_) => Err(Error::unsupported(
+                "COPY with a file in S3",
+                "Name a local file, or use psql's \\copy.",
+            )),
+        }
+    }
+
+    /// The place that the client names, by a path or a URL.
+    pub(crate) fn locate(&self, name: &str) -> Result<Location> {
         let root = match &self.origin {
-            Origin::Embedded => return Ok(name.into()),
-            Origin::Network { files: Some(root), .. } => root,
+            Origin::Embedded => return Location::parse(name),
+            Origin::Network { files: Some(root), .. } => Location::parse(root)?,
             Origin::Network { files: None, .. } => {
                 return Err(denied("this server lets no client name its files").with_hint(
                     "Use psql's \\copy for a file of your own, or start the server with --files DIR.",
                 ));
             }
         };
+        let allowed = match (root, Location::parse(name)?) {
+            (Location::Directory(root), Location::Directory(path)) => real_path(&root.join(path))
+                .filter(|real| real.starts_with(root))
+                .map(Location::Directory),
+            (Location::S3(root), Location::Directory(path)) if path.is_relative() => {
+                Some(Location::S3(root.join(&path)?))
+            }
+            (Location::S3(root), Location::S3(prefix)) => {
+                root.holds(&prefix).then_some(Location::S3(prefix))
+            }
+            _ => None,
+        };
         // One answer for all that is outside, so that it does not tell which files exist there.
-        real_path(&root.join(name)).filter(|real| real.starts_with(root)).ok_or_else(|| {
+        allowed.ok_or_else(|| {
             denied(format!("\"{name}\" is not under the server's --files directory"))
         })
     }

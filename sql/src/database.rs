@@ -46,7 +46,7 @@ impl Database {
     }
 
     fn new(path: &Path, config: Config, temporary: Option<TempDir>) -> Result<Self> {
-        let engine = Engine::open(path, config.engine.clone())?;
+        let engine = crate::storage::open(path, &config)?;
         Ok(Self(Arc::new(Shared {
             analytics: OnceLock::new(),
             engine,

@@ -1,5 +1,6 @@
 //! The file system, as a parameter, so that tests can cut the power.
 
+mod fixed;
 mod os;
 mod pinned;
 mod sim;
@@ -7,31 +8,57 @@ mod sim;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use fixed::FixedFs;
 pub use os::OsFs;
 pub(crate) use pinned::PinnedFs;
 pub use sim::SimFs;
 
-/// Nothing is durable until synced: a file's bytes by `sync`, its name by `sync_dir`.
+fn read_only<T>() -> io::Result<T> {
+    Err(io::ErrorKind::ReadOnlyFilesystem.into())
+}
+
+/// Nothing is durable until synced: a file's bytes by `sync`, its name by `sync_dir`. One that can
+/// only be read leaves out what a reader does not need.
 pub trait Fs: Send + Sync {
     /// Creates the directory and its parents, durably.
-    fn create_dir(&self, dir: &Path) -> io::Result<()>;
+    fn create_dir(&self, _dir: &Path) -> io::Result<()> {
+        read_only()
+    }
     /// Fails with `WouldBlock` if the lock is held. Dropping the result releases it.
-    fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>>;
+    fn lock(&self, _path: &Path) -> io::Result<Box<dyn Send + Sync>> {
+        read_only()
+    }
     /// Marks a directory as being read, to all processes, until the result is dropped.
     fn share(&self, dir: &Path) -> io::Result<Box<dyn Send + Sync>>;
-    fn is_shared(&self, dir: &Path) -> io::Result<bool>;
+    fn is_shared(&self, _dir: &Path) -> io::Result<bool> {
+        read_only()
+    }
     /// The absolute path of something that exists, with no symbolic links.
-    fn real_path(&self, path: &Path) -> io::Result<PathBuf>;
+    fn real_path(&self, _path: &Path) -> io::Result<PathBuf> {
+        read_only()
+    }
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
-    fn create(&self, path: &Path) -> io::Result<Box<dyn WriteFile>>;
+    fn create(&self, _path: &Path) -> io::Result<Box<dyn WriteFile>> {
+        read_only()
+    }
     /// A file tuned for small appends and frequent syncs. Zeros may follow what was appended.
-    fn create_log(&self, path: &Path) -> io::Result<Box<dyn WriteFile>>;
+    fn create_log(&self, _path: &Path) -> io::Result<Box<dyn WriteFile>> {
+        read_only()
+    }
     /// The result stays readable after the file is removed.
     fn open(&self, path: &Path) -> io::Result<Box<dyn ReadFile>>;
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
-    fn remove(&self, path: &Path) -> io::Result<()>;
-    fn sync_file(&self, path: &Path) -> io::Result<()>;
-    fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+    fn rename(&self, _from: &Path, _to: &Path) -> io::Result<()> {
+        read_only()
+    }
+    fn remove(&self, _path: &Path) -> io::Result<()> {
+        read_only()
+    }
+    fn sync_file(&self, _path: &Path) -> io::Result<()> {
+        read_only()
+    }
+    fn sync_dir(&self, _dir: &Path) -> io::Result<()> {
+        read_only()
+    }
 }
 
 pub trait WriteFile: Send + Sync {

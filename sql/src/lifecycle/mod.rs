@@ -4,21 +4,18 @@ mod backup;
 mod purge;
 mod undelete;
 
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, TimestampMicrosecondArray};
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use barrow_engine::{self as engine, ScalarType, ServerTime, Table, Verified};
+use barrow_engine::{self as engine, ScalarType, ServerTime, Table};
 
 use self::backup::Backup;
 use self::undelete::Undelete;
-use crate::database::Database;
 use crate::error::Result;
 use crate::execution::Execution;
 use crate::meter::Meter;
 use crate::planner::{Computed, Planner};
-use crate::settings::Config;
 use crate::syntax::Lifecycle;
 use crate::value::Value;
 use crate::write::Written;
@@ -69,13 +66,6 @@ impl LifecyclePlan {
             Self::Backup(backup) => backup.run(execution)?,
         };
         Ok(Written { results: vec![receipt], ..Written::default() })
-    }
-}
-
-impl Database {
-    /// Checks every checksum and invariant in `path`, which another process may have open.
-    pub fn verify(path: impl AsRef<Path>, config: &Config) -> Result<Verified> {
-        Ok(engine::verify(path.as_ref(), &config.engine)?)
     }
 }
 

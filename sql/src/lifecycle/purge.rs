@@ -44,7 +44,7 @@ pub(super) fn run(table: &Arc<Table>, execution: &Execution) -> Result<RecordBat
     receipt(&COLUMNS, arrays)
 }
 
-fn backups(Backups { latest, older }: &Backups) -> Option<String> {
+fn backups(Backups { latest, older, .. }: &Backups) -> Option<String> {
     let named = latest.iter().rev();
     let named =
         named.map(|backup| format!("{} ({})", backup.path, Value::Timestamp(backup.taken_at.0)));

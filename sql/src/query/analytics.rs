@@ -17,7 +17,12 @@ pub const THREAD_STACK_BYTES: usize = 64 << 20;
 
 pub(crate) struct Analytics {
     pub(super) state: SessionState,
-    pub(super) handle: Handle,
+    pub(super) threads: Threads,
+}
+
+/// A Tokio runtime that can be dropped anywhere.
+pub(crate) struct Threads {
+    pub handle: Handle,
     runtime: Option<Runtime>,
 }
 
@@ -39,27 +44,27 @@ impl Analytics {
         planners.insert(0, Arc::new(times::Planner));
         planners.insert(0, Arc::new(checked::Planner));
 
-        let runtime = Builder::new_multi_thread()
-            .thread_name("barrow-query")
-            .thread_stack_size(THREAD_STACK_BYTES)
-            .on_thread_start(barrow_engine::yield_to_requests)
-            .enable_time()
-            .build()
-            .map_err(|error| {
-                Error::new(
-                    code::INSUFFICIENT_RESOURCES,
-                    format!("could not start query threads: {error}"),
-                )
-            })?;
-        Ok(Self {
-            state: builder.build(),
-            handle: runtime.handle().clone(),
-            runtime: Some(runtime),
-        })
+        let threads = Threads::start("barrow-query", |threads| {
+            threads
+                .thread_stack_size(THREAD_STACK_BYTES)
+                .on_thread_start(barrow_engine::yield_to_requests)
+                .enable_time()
+        })?;
+        Ok(Self { state: builder.build(), threads })
     }
 }
 
-impl Drop for Analytics {
+impl Threads {
+    pub fn start(name: &str, set_up: impl FnOnce(&mut Builder) -> &mut Builder) -> Result<Self> {
+        let runtime = set_up(Builder::new_multi_thread().thread_name(name)).build();
+        let runtime = runtime.map_err(|error| {
+            Error::new(code::INSUFFICIENT_RESOURCES, format!("could not start threads: {error}"))
+        })?;
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+    }
+}
+
+impl Drop for Threads {
     /// A plain drop would wait, which panics inside the caller's own runtime.
     fn drop(&mut self) {
         if let Some(runtime) = self.runtime.take() {

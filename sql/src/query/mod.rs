@@ -46,8 +46,8 @@ use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use datafusion::sql::planner::{ParserOptions, PlannerContext, SqlToRel};
 use sqlparser::ast;
 
-pub(crate) use analytics::Analytics;
 pub use analytics::THREAD_STACK_BYTES;
+pub(crate) use analytics::{Analytics, Threads};
 pub(crate) use collections::contained_type;
 pub(crate) use errors::translate_error;
 pub(crate) use formula::Formula;

@@ -48,14 +48,18 @@ impl Physical {
         displayable(self.plan.as_ref()).indent(false).to_string()
     }
 
-    /// Every scan of a table in the plan, not yet begun.
-    pub fn scans(&self) -> Vec<MeteredScan> {
-        let (mut plans, mut scans) = (vec![&self.plan], Vec::new());
+    fn leaves(&self) -> Vec<&ScanExec> {
+        let (mut plans, mut leaves) = (vec![&self.plan], Vec::new());
         while let Some(plan) = plans.pop() {
             plans.extend(plan.children());
-            scans.extend(plan.downcast_ref::<ScanExec>().into_iter().flat_map(ScanExec::splits));
+            leaves.extend(plan.downcast_ref::<ScanExec>());
         }
-        scans
+        leaves
+    }
+
+    /// Every scan of a table in the plan, not yet begun.
+    pub fn scans(&self) -> Vec<MeteredScan> {
+        self.leaves().into_iter().flat_map(ScanExec::splits).collect()
     }
 
     /// The batches are given the names and types of `schema`.
@@ -63,7 +67,7 @@ impl Physical {
         let Execution { shared, meter, .. } = *execution;
         let _pins = std::mem::take(&mut self.pins);
         let (mut sender, batches) = mpsc::channel(BATCHES_AHEAD);
-        let task = shared.analytics()?.handle.spawn(async move {
+        let task = shared.analytics()?.threads.handle.spawn(async move {
             let end = self.send_batches(&schema, &mut sender).await;
             let _ = sender.send(end.map(|()| None)).await;
         });

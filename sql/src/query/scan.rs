@@ -45,7 +45,7 @@ pub(super) struct ScanSpec {
 }
 
 pub(super) struct ScanExec {
-    spec: ScanSpec,
+    pub spec: ScanSpec,
     properties: Arc<PlanProperties>,
 }
 

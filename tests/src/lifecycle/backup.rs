@@ -77,12 +77,12 @@ fn a_damaged_file_or_a_cancel_fails_it_and_leaves_nothing() {
 }
 
 #[test]
-fn it_refuses_a_url_the_data_directory_and_one_that_is_in_use() {
+fn it_refuses_an_unknown_url_the_data_directory_and_one_that_is_in_use() {
     let mut db = with_rows();
     db.run("BACKUP TO '/copy'");
     let before = db.setup.file_names("/");
     let refused = [
-        ("'s3://bucket/copy'", "0A000"),
+        ("'ftp://host.invalid/copy'", "0A000"),
         ("'/copy'", "22023"),
         ("'/data'", "22023"),
         ("'/data/copy'", "22023"),

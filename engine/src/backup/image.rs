@@ -1,0 +1,91 @@
+//! The files of a database at one commit.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::Backup;
+use crate::directory::{Directory, FileId, FileKind};
+use crate::engine::Core;
+use crate::error::{At, Result};
+use crate::fs::{FixedFs, ReadFile, SimFs};
+use crate::log::{self, Log};
+use crate::manifest::Manifest;
+use crate::verify;
+
+/// Put in a directory under their names, its files are a database.
+pub struct Image {
+    pub(super) directory: Arc<Directory>,
+    pub(super) manifest: Manifest,
+}
+
+fn open_all(directory: &Directory) -> Result<BTreeMap<String, Arc<dyn ReadFile>>> {
+    let Directory { fs, root, .. } = directory;
+    let open = |name: String| {
+        let path = root.join(&name);
+        Ok((name, fs.open(&path).at(&path)?.into()))
+    };
+    fs.list(root).at(root)?.into_iter().map(open).collect()
+}
+
+impl Image {
+    pub(super) fn capture(core: &Core, backup: &Backup) -> Result<Self> {
+        let mut files = BTreeMap::new();
+        // No commit can become a segment meanwhile, so all that are in one are in a sealed log too.
+        let files_stay = core.manifest_lock.lock();
+        core.log.roll(0)?;
+        let (sealed, mut manifest) = (core.log.sealed_files(), core.current_manifest());
+        let logs = sealed.iter().map(|(id, _)| (FileKind::Log, *id));
+        let stored = manifest.tables.iter().flat_map(|table| {
+            let segments = table.segments.iter().map(|entry| (FileKind::Segment, entry.id));
+            segments.chain(table.history.files.iter().map(|entry| (FileKind::History, entry.id)))
+        });
+        for (kind, id) in logs.chain(stored) {
+            let path = core.directory.path(kind, id);
+            files.insert(kind.file_name(id), core.directory.fs.open(&path).at(&path)?.into());
+        }
+        drop(files_stay);
+
+        // The copy's last log and its manifest are its own, and are made in memory.
+        let own = Directory::new(Arc::new(SimFs::default()), Path::new("/"));
+        own.next_file_id.store(manifest.next_file_id, Ordering::Relaxed);
+        let last_seq = sealed.iter().map(|(_, last)| *last).fold(manifest.flushed, Ord::max);
+        manifest.log_end = log::write_end(&own, last_seq)?;
+        manifest.backups.latest.retain(|other| other != backup);
+        manifest.backups.copied_at = Some(backup.taken_at);
+        manifest.write_draft(&own)?;
+        Manifest::publish_draft(&own)?;
+        files.extend(open_all(&own)?);
+        Ok(Self {
+            directory: Directory::new(Arc::new(FixedFs(files)), &core.directory.root),
+            manifest,
+        })
+    }
+
+    /// A number that a database shares with its backups, and with what is restored from them.
+    pub fn lineage(&self) -> Option<u64> {
+        self.manifest.backups.lineage
+    }
+
+    pub fn files(&self) -> Result<BTreeMap<String, Arc<dyn ReadFile>>> {
+        open_all(&self.directory)
+    }
+
+    /// Checks the logs, and the other files whose names are wanted, as `verify` does.
+    pub fn check(
+        &self,
+        is_wanted: impl Fn(&str) -> bool,
+        go_on: &dyn Fn() -> Result<()>,
+    ) -> Result<()> {
+        let is_wanted = |kind: FileKind, id: FileId| is_wanted(&kind.file_name(id));
+        let mut wanted = self.manifest.clone();
+        for table in &mut wanted.tables {
+            table.segments.retain(|entry| is_wanted(FileKind::Segment, entry.id));
+            table.history.files.retain(|entry| is_wanted(FileKind::History, entry.id));
+        }
+        let verified = verify::check_files(&self.directory, &wanted, go_on)?;
+        verified.problems.into_iter().next().map_or(Ok(()), Err)?;
+        Log::recover(&self.directory, self.manifest.logs(), true, |_| Ok(())).map(drop)
+    }
+}
