@@ -1,9 +1,9 @@
-//! Stored values to Arrow arrays.
+//! Stored values to and from Arrow arrays.
 
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, BinaryViewArray, BooleanArray, Decimal128Array, Decimal256Array,
+    Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, Decimal128Array, Decimal256Array,
     FixedSizeBinaryArray, IntervalMonthDayNanoArray, NullBufferBuilder, PrimitiveArray,
     StringViewArray, make_view,
 };
@@ -77,18 +77,50 @@ impl Data {
 }
 
 impl Values {
+    /// Shares the buffers of an array of words, or of binary views.
+    pub fn of_array(array: &dyn Array) -> Option<Self> {
+        let (nulls, stored) = (array.nulls().cloned(), array.to_data());
+        let (words, offset, len) = (|| stored.buffers()[0].clone(), stored.offset(), stored.len());
+        let data = match array.data_type().primitive_width() {
+            Some(1) => Data::I8(ScalarBuffer::new(words(), offset, len)),
+            Some(2) => Data::I16(ScalarBuffer::new(words(), offset, len)),
+            Some(4) => Data::I32(ScalarBuffer::new(words(), offset, len)),
+            Some(8) => Data::I64(ScalarBuffer::new(words(), offset, len)),
+            _ => Data::Bytes(array.as_binary_view_opt()?.clone(), false),
+        };
+        Some(Self { data, nulls })
+    }
+
+    #[inline]
+    pub fn is_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+
     #[inline]
     pub fn get(&self, row: usize) -> Option<Datum<'_>> {
-        if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-            return None;
-        }
-        Some(match &self.data {
+        (!self.is_null(row)).then(|| self.slot(row))
+    }
+
+    /// What lies at a row, which means nothing if the row is null.
+    #[inline(always)]
+    pub fn slot(&self, row: usize) -> Datum<'_> {
+        match &self.data {
             Data::I8(words) => Datum::Word(words[row].into()),
             Data::I16(words) => Datum::Word(words[row].into()),
             Data::I32(words) => Datum::Word(words[row].into()),
             Data::I64(words) => Datum::Word(words[row]),
             Data::Bytes(views, _) => Datum::Bytes(views.value(row)),
-        })
+        }
+    }
+
+    /// Of its own rows, even where it shares its buffers with others.
+    pub fn used_bytes(&self) -> usize {
+        match &self.data {
+            Data::Bytes(views, _) => {
+                size_of_val(&**views.views()) + views.total_buffer_bytes_used()
+            }
+            _ => self.words().len(),
+        }
     }
 
     pub fn memory_bytes(&self) -> usize {

@@ -14,6 +14,12 @@ impl ByteList {
         Self { bytes: Vec::with_capacity(bytes), ends: Vec::with_capacity(items) }
     }
 
+    pub fn of(items: &[&[u8]]) -> Self {
+        let mut list = Self::with_capacity(items.len(), items.iter().map(|item| item.len()).sum());
+        items.iter().for_each(|item| list.push(item));
+        list
+    }
+
     /// In a sorted list, the first of `items` that is at or after `bound`.
     #[inline]
     pub fn seek(&self, bound: &[u8], mut items: Range<usize>) -> usize {

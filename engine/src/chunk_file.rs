@@ -65,6 +65,25 @@ impl Drop for UnlistedFile {
     }
 }
 
+/// A chunk as a file holds it. Making one is the costly part of writing, and needs no file.
+pub(crate) struct Packed(Vec<u8>);
+
+impl Packed {
+    pub fn new(payload: &[u8]) -> Result<Self> {
+        let too_large = |_| Error::LimitExceeded("a row is larger than 2 GiB".into());
+        let mut raw_len = i32::try_from(payload.len()).map_err(too_large)?;
+        let mut chunk = lz4_flex::block::compress(payload);
+        if chunk.len() >= payload.len() - payload.len() / 8 {
+            payload.clone_into(&mut chunk);
+            raw_len = 0;
+        }
+        chunk.reserve_exact(2 * size_of::<u32>());
+        chunk.extend_from_slice(&raw_len.to_le_bytes());
+        chunk.extend_from_slice(&crc32fast::hash(&chunk).to_le_bytes());
+        Ok(Self(chunk))
+    }
+}
+
 pub(crate) struct ChunkWriter {
     unlisted: UnlistedFile,
     path: PathBuf,
@@ -85,17 +104,13 @@ impl ChunkWriter {
     }
 
     pub fn write(&mut self, payload: &[u8]) -> Result<Extent> {
-        let too_large = |_| Error::LimitExceeded("a row is larger than 2 GiB".into());
-        let raw_len = i32::try_from(payload.len()).map_err(too_large)?;
-        let start = self.buffer.len();
-        let compressed = lz4_flex::block::compress(payload);
-        let saves_enough = compressed.len() < payload.len() - payload.len() / 8;
-        self.buffer.extend_from_slice(if saves_enough { &compressed } else { payload });
-        self.buffer.extend_from_slice(&(if saves_enough { raw_len } else { 0 }).to_le_bytes());
-        let checksum = crc32fast::hash(&self.buffer[start..]);
-        self.buffer.extend_from_slice(&checksum.to_le_bytes());
-        let len = (self.buffer.len() - start) as u32;
-        let extent = Extent { offset: self.written + start as u64, len };
+        self.append(&Packed::new(payload)?)
+    }
+
+    pub fn append(&mut self, Packed(chunk): &Packed) -> Result<Extent> {
+        let offset = self.written + self.buffer.len() as u64;
+        let extent = Extent { offset, len: chunk.len() as u32 };
+        self.buffer.extend_from_slice(chunk);
         if self.buffer.len() >= WRITE_BUFFER_BYTES {
             self.drain(SYNC_INTERVAL_BYTES)?;
         }

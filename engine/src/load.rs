@@ -20,8 +20,8 @@ use crate::table::Table;
 use crate::tally::Counts;
 
 pub struct Load {
-    core: Arc<Core>,
-    table: Arc<Table>,
+    pub(crate) core: Arc<Core>,
+    pub(crate) table: Arc<Table>,
     rows: Sorter,
     scratch: Vec<u8>,
 }
@@ -94,7 +94,7 @@ impl Load {
             tombstones.add_written(&table.schema, cells);
             segment.push_row(key, cells)
         })?;
-        Ok(SortedLoad(Sorted::Segment { file: segment.finish()?, tombstones, repeats }))
+        Ok(SortedLoad::of_segment(segment.finish()?, tombstones, repeats))
     }
 }
 
@@ -107,6 +107,10 @@ enum Sorted {
 }
 
 impl SortedLoad {
+    pub(crate) fn of_segment(file: Option<UnlistedFile>, tombstones: Counts, repeats: u64) -> Self {
+        Self(Sorted::Segment { file, tombstones, repeats })
+    }
+
     /// Returns how many rows were replaced by a later one.
     pub(crate) fn add_to(self, changes: &mut Changes, base: Base) -> Result<u64> {
         let Changes { core, table, .. } = *changes;

@@ -17,14 +17,44 @@ const RUN_CHUNK_BYTES: usize = 64 << 10;
 const READ_AHEAD_ROWS: usize = 64;
 
 pub(crate) struct Sorter {
-    core: Arc<Core>,
+    share: Share,
     /// Each row as its key and its cells, both with their lengths.
     rows: Vec<u8>,
     order: Vec<(Abbreviation, usize)>,
     /// Oldest first.
     runs: Vec<UnlistedFile>,
-    /// Whether it is among those that share the memory for sorting.
-    is_large: bool,
+}
+
+/// One sort's part of the memory for sorting.
+pub(crate) struct Share {
+    core: Arc<Core>,
+    /// Whether it has outgrown the log, and so is among those that share the memory.
+    pub is_large: bool,
+}
+
+impl Share {
+    pub fn new(core: Arc<Core>) -> Self {
+        Self { core, is_large: false }
+    }
+
+    /// How many bytes it may hold, unless `row_bytes` are too few to matter.
+    #[inline]
+    pub fn bytes_max(&mut self, row_bytes: usize) -> Option<usize> {
+        let Core { budget, large_sorts, .. } = &*self.core;
+        if row_bytes <= budget.logged_commit_bytes / 2 {
+            return None;
+        }
+        if !std::mem::replace(&mut self.is_large, true) {
+            large_sorts.fetch_add(1, Ordering::Relaxed);
+        }
+        Some(budget.sort_bytes / large_sorts.load(Ordering::Relaxed))
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.core.large_sorts.fetch_sub(self.is_large.into(), Ordering::Relaxed);
+    }
 }
 
 fn read_row<'a>(reader: &mut Reader<'a>) -> Decoded<(&'a [u8], &'a [u8])> {
@@ -33,11 +63,11 @@ fn read_row<'a>(reader: &mut Reader<'a>) -> Decoded<(&'a [u8], &'a [u8])> {
 
 impl Sorter {
     pub fn new(core: Arc<Core>) -> Self {
-        Self { core, rows: Vec::new(), order: Vec::new(), runs: Vec::new(), is_large: false }
+        Self { share: Share::new(core), rows: Vec::new(), order: Vec::new(), runs: Vec::new() }
     }
 
     pub fn is_large(&self) -> bool {
-        self.is_large
+        self.share.is_large
     }
 
     #[inline]
@@ -45,22 +75,14 @@ impl Sorter {
         self.order.push((Abbreviation::new(key), self.rows.len()));
         self.rows.put_bytes(key);
         self.rows.put_bytes(cells);
-        let Core { budget, large_sorts, .. } = &*self.core;
-        if self.rows.len() <= budget.logged_commit_bytes / 2 {
-            return Ok(());
-        }
-        if !std::mem::replace(&mut self.is_large, true) {
-            large_sorts.fetch_add(1, Ordering::Relaxed);
-        }
-        let sharers = large_sorts.load(Ordering::Relaxed);
-        if (self.rows.len() + size_of_val(self.order.as_slice())) * sharers >= budget.sort_bytes {
+        let Some(bytes_max) = self.share.bytes_max(self.rows.len()) else { return Ok(()) };
+        if self.rows.len() + size_of_val(self.order.as_slice()) >= bytes_max {
             return self.spill();
         }
         // Growing by doubling would copy it all again and again. Only what is used takes memory.
-        if self.rows.capacity() * sharers < budget.sort_bytes {
-            self.rows.reserve_exact(budget.sort_bytes / sharers);
-            self.order
-                .reserve_exact(budget.sort_bytes / sharers / size_of::<(Abbreviation, usize)>());
+        if self.rows.capacity() < bytes_max {
+            self.rows.reserve_exact(bytes_max);
+            self.order.reserve_exact(bytes_max / size_of::<(Abbreviation, usize)>());
         }
         Ok(())
     }
@@ -90,7 +112,7 @@ impl Sorter {
     }
 
     fn spill(&mut self) -> Result<()> {
-        let mut file = ChunkWriter::create(&self.core.directory, FileKind::Run)?;
+        let mut file = ChunkWriter::create(&self.share.core.directory, FileKind::Run)?;
         let (mut chunk, mut extents) = (Vec::new(), Vec::new());
         self.drain_memory(|key, cells| {
             chunk.put_bytes(key);
@@ -111,7 +133,7 @@ impl Sorter {
         let (mut runs, mut heap) = (Vec::new(), BinaryHeap::new());
         for (number, run) in self.runs.iter().enumerate() {
             let (file, extents): (_, Vec<Extent>) =
-                ChunkReader::open(&self.core.directory, FileKind::Run, run.id)?;
+                ChunkReader::open(&self.share.core.directory, FileKind::Run, run.id)?;
             let mut run = Run { file, extents: extents.into_iter(), chunk: Vec::new(), offset: 0 };
             heap.extend(run.peek()?.map(|key| Reverse((key, number))));
             runs.push(run);
@@ -153,12 +175,6 @@ impl Sorter {
             self.drain_runs(take)?
         }
         if held_key.is_empty() { Ok(()) } else { visit(&held_key, &held_row) }
-    }
-}
-
-impl Drop for Sorter {
-    fn drop(&mut self) {
-        self.core.large_sorts.fetch_sub(self.is_large.into(), Ordering::Relaxed);
     }
 }
 

@@ -1,23 +1,26 @@
 //! Turns rows into the chunks of one block.
 
+use super::encoding::PackedValues;
 use super::marks::{self, StoredMarks, TombstoneBitmap};
 use super::{BlockInfo, ColumnChunk, Summary, encoding, filter};
 use crate::arrays::ValueBuffer;
 use crate::bounds::Bounds;
 use crate::byte_list::ByteList;
-use crate::cell::{Cell, Life};
-use crate::chunk_file::ChunkWriter;
+use crate::cell::{Cause, Cell, Deletion, Life};
+use crate::chunk_file::{ChunkWriter, Packed};
 use crate::error::Result;
 use crate::key::{self, Key, KeyRange};
 use crate::row::Base;
 use crate::scalar::{Datum, ScalarType};
 use crate::schema::{ColumnId, Schema};
+use crate::time::{ServerTime, Timestamp};
 
 /// A slice decodes its columns for the whole block, so large values make for short blocks.
-const CHUNK_BYTES_MAX: usize = 256 << 10;
-const BLOCK_BYTES_MAX: usize = 4 << 20;
+pub(crate) const CHUNK_BYTES_MAX: usize = 256 << 10;
+pub(crate) const KEY_CHUNK_BYTES_MAX: usize = 4 * CHUNK_BYTES_MAX;
+pub(crate) const BLOCK_BYTES_MAX: usize = 4 << 20;
 
-pub(super) struct BlockBuilder {
+pub(crate) struct BlockBuilder {
     keys: ByteList,
     partition_bytes: usize,
     marks: StoredMarks,
@@ -54,6 +57,27 @@ impl StoredColumn {
     }
 }
 
+/// `partition_bytes` is the length of the previous key's partition key, and becomes this one's.
+#[inline]
+fn key_flags(
+    schema: &Schema,
+    previous: Option<&[u8]>,
+    key: &[u8],
+    partition_bytes: &mut usize,
+) -> u8 {
+    if let Some(previous) = previous {
+        let shared = encoding::common_prefix(previous, key);
+        assert!(previous.get(shared) < key.get(shared), "segment keys must ascend");
+        if shared >= *partition_bytes {
+            return 0;
+        }
+    }
+    *partition_bytes =
+        if schema.has_clustering() { schema.partition_of(key).len() } else { key.len() };
+    let is_static = schema.has_clustering() && *partition_bytes == key.len();
+    marks::STARTS_PARTITION | if is_static { marks::STATIC } else { 0 }
+}
+
 impl BlockBuilder {
     pub fn new(schema: &Schema) -> Self {
         let columns =
@@ -87,16 +111,66 @@ impl BlockBuilder {
 
     pub fn is_large(&self) -> bool {
         let chunks = self.columns.iter().map(|column| column.values.items.bytes.len());
-        let chunks = chunks.chain([self.keys.bytes.len() / 4, self.exception_bytes]);
-        let (largest, total) =
-            chunks.fold((0, 0), |(max, sum), bytes| (bytes.max(max), sum + bytes));
-        largest > CHUNK_BYTES_MAX || total > BLOCK_BYTES_MAX
+        let (largest, total) = chunks
+            .chain([self.exception_bytes])
+            .fold((0, self.keys.bytes.len()), |(max, sum), bytes| (bytes.max(max), sum + bytes));
+        largest > CHUNK_BYTES_MAX
+            || self.keys.bytes.len() > KEY_CHUNK_BYTES_MAX
+            || total > BLOCK_BYTES_MAX
+    }
+
+    /// A block of whole rows that were all written at time zero. `values_of` gives the values of
+    /// those columns that the rows assign, and a null among them is a tombstone if `nulls_delete`.
+    pub fn of_columns(
+        schema: &Schema,
+        keys: ByteList,
+        mut values_of: impl FnMut(ColumnId) -> Option<ValueBuffer>,
+        ttl_seconds: u32,
+        nulls_delete: bool,
+    ) -> Self {
+        let mut block = Self::new(schema);
+        let (mut previous, mut partition_bytes) = (None, 0);
+        block.marks.flags.extend(keys.iter().map(|key| {
+            let flags = key_flags(schema, previous.replace(key), key, &mut partition_bytes);
+            flags | marks::HAS_VALUES | marks::MARKER
+        }));
+        block.keys = keys;
+        let (rows, timestamp, at) = (block.len(), Timestamp(0), ServerTime(0));
+        (block.timestamps, block.lags) = (vec![0; rows], vec![0; rows]);
+        block.ttls = vec![ttl_seconds.into(); rows];
+        let (life, cause) = (Life::with_ttl(ttl_seconds, at), Cause::Null);
+        let mut tombstones = 0;
+        for StoredColumn { id, values, .. } in &mut block.columns {
+            let Some(given) = values_of(*id) else {
+                (0..rows).for_each(|_| values.push(None));
+                continue;
+            };
+            *values = given;
+            let present = values.present.finish_cloned();
+            let Some(present) = present.filter(|present| nulls_delete && present.null_count() > 0)
+            else {
+                continue;
+            };
+            let mut bits = (!present.inner()).values()[..rows.div_ceil(8)].to_vec();
+            bits[(rows - 1) / 8] &= u8::MAX >> (7 - (rows - 1) % 8);
+            let bitmap = TombstoneBitmap { column: *id, cause, timestamp_offset: 0, bits };
+            block.marks.bitmaps.push(bitmap);
+            block.summary.add_cell(&Cell::tombstone(*id, &[], Deletion { timestamp, at, cause }));
+            tombstones += present.null_count() as u64;
+        }
+        let (column, value) = (ColumnId::MARKER, Datum::Empty);
+        block.summary.add_cell(&Cell { column, path: &[], timestamp, life, value });
+        block.summary =
+            Summary { entries: rows as u64, rows: rows as u64, tombstones, ..block.summary };
+        block
     }
 
     /// `row` is reconciled and not empty.
     pub fn push(&mut self, schema: &Schema, key: &[u8], row: &[Cell]) {
         let entry = self.len();
-        let mut flags = self.push_key(schema, key);
+        let previous = self.keys.iter().next_back();
+        let mut flags = key_flags(schema, previous, key, &mut self.partition_bytes);
+        self.keys.push(key);
         let base = Base::of(row);
         let ttl_seconds = match row.iter().find(|cell| !cell.is_deleted()).map(|cell| cell.life) {
             Some(Life::Expiring { ttl_seconds, .. }) => ttl_seconds,
@@ -136,21 +210,6 @@ impl BlockBuilder {
         }
         self.summary.entries += 1;
         self.marks.flags.push(flags);
-    }
-
-    fn push_key(&mut self, schema: &Schema, key: &[u8]) -> u8 {
-        let previous = self.keys.iter().next_back();
-        let mut flags = 0;
-        assert!(previous.is_none_or(|previous| previous < key), "segment keys must ascend");
-        if !previous.is_some_and(|previous| key.starts_with(&previous[..self.partition_bytes])) {
-            self.partition_bytes = schema.partition_of(key).len();
-            flags |= marks::STARTS_PARTITION;
-            if schema.has_clustering() && self.partition_bytes == key.len() {
-                flags |= marks::STATIC;
-            }
-        }
-        self.keys.push(key);
-        flags
     }
 
     /// Returns whether a bitmap can describe this tombstone.
@@ -194,34 +253,60 @@ impl BlockBuilder {
         }
     }
 
-    pub fn write(mut self, file: &mut ChunkWriter) -> Result<BlockInfo> {
+    pub fn pack(mut self) -> Result<PackedBlock> {
         let entries = self.len();
         self.marks.bitmaps.iter_mut().for_each(|map| map.bits.resize(entries.div_ceil(8), 0));
         let mut chunk = |encode: &dyn Fn(&mut Vec<u8>)| {
             self.scratch.clear();
             encode(&mut self.scratch);
-            file.write(&self.scratch)
+            Packed::new(&self.scratch)
         };
-        let range = KeyRange {
-            start: Key::from_slice(self.keys.get(0)),
-            end: key::after(self.keys.get(entries - 1)),
-        };
-        let keys = chunk(&|out| encoding::encode_keys(&self.keys, out))?;
-        let filter = chunk(&|out| *out = filter::build(&self.keys))?;
-        let marks =
-            chunk(&|out| *out = postcard::to_stdvec(&self.marks).expect("marks are plain data"))?;
-        let times = chunk(&|out| {
-            for integers in [&self.timestamps, &self.lags, &self.ttls] {
-                encoding::encode_integers(integers, out);
-            }
-        })?;
-        let mut values = Vec::with_capacity(self.columns.len());
-        for column in &self.columns {
-            values.push(ColumnChunk {
-                extent: encoding::write_values(&column.values, file)?,
-                bounds: column.bounds(),
-            });
-        }
-        Ok(BlockInfo { range, summary: self.summary, keys, filter, marks, times, values })
+        let values =
+            |column: &StoredColumn| Ok((encoding::pack_values(&column.values)?, column.bounds()));
+        Ok(PackedBlock {
+            range: KeyRange {
+                start: Key::from_slice(self.keys.get(0)),
+                end: key::after(self.keys.get(entries - 1)),
+            },
+            summary: self.summary,
+            keys: chunk(&|out| encoding::encode_keys(&self.keys, out))?,
+            filter: chunk(&|out| *out = filter::build(&self.keys))?,
+            marks: chunk(&|out| {
+                *out = postcard::to_stdvec(&self.marks).expect("marks are plain data")
+            })?,
+            times: chunk(&|out| {
+                for integers in [&self.timestamps, &self.lags, &self.ttls] {
+                    encoding::encode_integers(integers, out);
+                }
+            })?,
+            values: self.columns.iter().map(values).collect::<Result<_>>()?,
+        })
+    }
+}
+
+/// A block that lacks only its place in a file.
+pub(crate) struct PackedBlock {
+    range: KeyRange,
+    summary: Summary,
+    keys: Packed,
+    filter: Packed,
+    marks: Packed,
+    times: Packed,
+    values: Vec<(PackedValues, Option<Bounds>)>,
+}
+
+impl PackedBlock {
+    pub(super) fn write(self, file: &mut ChunkWriter) -> Result<BlockInfo> {
+        Ok(BlockInfo {
+            range: self.range,
+            summary: self.summary,
+            keys: file.append(&self.keys)?,
+            filter: file.append(&self.filter)?,
+            marks: file.append(&self.marks)?,
+            times: file.append(&self.times)?,
+            values: (self.values.into_iter())
+                .map(|(values, bounds)| Ok(ColumnChunk { extent: values.write(file)?, bounds }))
+                .collect::<Result<_>>()?,
+        })
     }
 }

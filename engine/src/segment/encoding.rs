@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use crate::arrays::{Data, ValueBuffer, Values};
 use crate::byte_list::ByteList;
-use crate::chunk_file::{ChunkReader, ChunkWriter, Extent};
+use crate::chunk_file::{ChunkReader, ChunkWriter, Extent, Packed};
 use crate::codec::{Decoded, Encode, Reader};
 use crate::error::{At, Malformed, Result};
 
@@ -130,8 +130,22 @@ pub(super) fn search_keys(bytes: &[u8], count: usize, key: &[u8]) -> Decoded<Opt
     Ok(None)
 }
 
-fn common_prefix(left: &[u8], right: &[u8]) -> usize {
-    left.iter().zip(right).take_while(|(left, right)| left == right).count()
+#[inline]
+pub(super) fn common_prefix(left: &[u8], right: &[u8]) -> usize {
+    let len = left.len().min(right.len());
+    let Some(last) = len.checked_sub(8) else {
+        return left.iter().zip(right).take_while(|(left, right)| left == right).count();
+    };
+    let word =
+        |bytes: &[u8], at: usize| u64::from_le_bytes(*bytes[at..].first_chunk().expect("in range"));
+    let mut at = 0;
+    loop {
+        let difference = word(left, at) ^ word(right, at);
+        if difference != 0 || at == last {
+            return at + difference.trailing_zeros() as usize / 8;
+        }
+        at = last.min(at + 8);
+    }
 }
 
 /// The distinct items and each row's index among them, unless most are distinct.
@@ -152,7 +166,30 @@ fn dictionary(items: &ByteList) -> Option<(ByteList, Vec<i64>)> {
     Some((distinct, codes))
 }
 
-pub(super) fn write_values(values: &ValueBuffer, file: &mut ChunkWriter) -> Result<Extent> {
+pub(super) enum PackedValues {
+    Whole(Packed),
+    /// The head ends with the extents of the pages, which are known only once those are written.
+    Paged {
+        head: Vec<u8>,
+        pages: Vec<Packed>,
+    },
+}
+
+impl PackedValues {
+    pub fn write(self, file: &mut ChunkWriter) -> Result<Extent> {
+        match self {
+            Self::Whole(chunk) => file.append(&chunk),
+            Self::Paged { mut head, pages } => {
+                for page in pages {
+                    file.append(&page)?.encode(&mut head);
+                }
+                file.write(&head)
+            }
+        }
+    }
+}
+
+pub(super) fn pack_values(values: &ValueBuffer) -> Result<PackedValues> {
     let dictionary = values.word_bytes.is_none().then(|| dictionary(&values.items)).flatten();
     let items = dictionary.as_ref().map_or(&values.items, |(distinct, _)| distinct);
     let (present, is_paged) = (values.present.as_slice(), items.bytes.len() > PAGE_BYTES);
@@ -162,7 +199,7 @@ pub(super) fn write_values(values: &ValueBuffer, file: &mut ChunkWriter) -> Resu
     out.extend_from_slice(present.unwrap_or_default());
     if values.word_bytes.is_some() {
         encode_integers(&values.words, &mut out);
-        return file.write(&out);
+        return Packed::new(&out).map(PackedValues::Whole);
     }
     if let Some((_, codes)) = &dictionary {
         encode_integers(codes, &mut out);
@@ -170,13 +207,11 @@ pub(super) fn write_values(values: &ValueBuffer, file: &mut ChunkWriter) -> Resu
     }
     encode_integers(&items.iter().map(|item| item.len() as i64).collect::<Vec<_>>(), &mut out);
     if is_paged {
-        for page in items.bytes.chunks(PAGE_BYTES) {
-            file.write(page)?.encode(&mut out);
-        }
-    } else {
-        out.extend_from_slice(&items.bytes);
+        let pages = items.bytes.chunks(PAGE_BYTES).map(Packed::new).collect::<Result<_>>()?;
+        return Ok(PackedValues::Paged { head: out, pages });
     }
-    file.write(&out)
+    out.extend_from_slice(&items.bytes);
+    Packed::new(&out).map(PackedValues::Whole)
 }
 
 /// Reads the `wanted` rows of a column that has `rows`.

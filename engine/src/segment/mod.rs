@@ -11,6 +11,7 @@ mod encoding;
 mod filter;
 mod key_table;
 pub(crate) mod marks;
+mod run;
 mod writer;
 
 use std::sync::Arc;
@@ -18,7 +19,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use block::Block;
+pub(crate) use block_builder::{
+    BLOCK_BYTES_MAX, BlockBuilder, CHUNK_BYTES_MAX, KEY_CHUNK_BYTES_MAX, PackedBlock,
+};
 pub(crate) use filter::key_hash;
+pub(crate) use run::RunReader;
 pub(crate) use writer::SegmentWriter;
 
 use crate::bounds::Bounds;

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::block_builder::BlockBuilder;
+use super::block_builder::{BlockBuilder, PackedBlock};
 use super::{Footer, SpanPage, Summary};
 use crate::cell::Cell;
 use crate::chunk_file::{ChunkWriter, UnlistedFile};
@@ -28,9 +28,19 @@ impl SegmentWriter {
         schema: &Arc<Schema>,
         block_rows: usize,
     ) -> Result<Self> {
+        Self::create_as(FileKind::Segment, directory, schema, block_rows)
+    }
+
+    /// A run of a sort has the same form, and is never synced.
+    pub fn create_as(
+        kind: FileKind,
+        directory: &Arc<Directory>,
+        schema: &Arc<Schema>,
+        block_rows: usize,
+    ) -> Result<Self> {
         let block = BlockBuilder::new(schema);
         Ok(Self {
-            file: ChunkWriter::create(directory, FileKind::Segment)?,
+            file: ChunkWriter::create(directory, kind)?,
             schema: schema.clone(),
             block_rows,
             footer: Footer { columns: block.column_ids(), ..Footer::default() },
@@ -47,6 +57,21 @@ impl SegmentWriter {
         Ok(())
     }
 
+    /// In place of [`Self::push_row`].
+    pub fn push_block(&mut self, block: PackedBlock) -> Result<()> {
+        block.write(&mut self.file).map(|block| self.footer.blocks.push(block))
+    }
+
+    /// Of the blocks that have been written.
+    pub fn summary(&self) -> Summary {
+        self.footer.blocks.iter().map(|block| &block.summary).fold(Summary::EMPTY, Summary::merge)
+    }
+
+    /// Whether `key` lies after every block that has been written.
+    pub fn can_go_on_with(&self, key: &[u8]) -> bool {
+        self.footer.blocks.last().is_none_or(|last| *last.range.end <= *key)
+    }
+
     pub fn push_span(&mut self, span: Span) -> Result<()> {
         let level = span.level as usize;
         self.spans[level].push(span);
@@ -59,7 +84,7 @@ impl SegmentWriter {
     fn end_block(&mut self) -> Result<()> {
         if self.block.len() > 0 {
             let block = std::mem::replace(&mut self.block, BlockBuilder::new(&self.schema));
-            self.footer.blocks.push(block.write(&mut self.file)?);
+            self.push_block(block.pack()?)?;
         }
         Ok(())
     }
