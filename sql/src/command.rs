@@ -40,7 +40,7 @@ pub(crate) fn schema(command: &Command) -> Option<SchemaRef> {
 pub(crate) fn run(command: &Command, execution: &Execution) -> Result<Response> {
     let Execution { shared, settings, client, transaction, .. } = *execution;
     let Shared { engine, config, .. } = &**shared;
-    let scope = Scope::of(engine, settings, client)?;
+    let scope = Scope { catalog: execution.catalog(), ..Scope::of(engine, settings, client)? };
     let done = |tag, notices| Ok(Response::done(tag, None, notices));
     let rows = |tag, columns| {
         Ok(Response::batch(

@@ -32,6 +32,14 @@ impl Database {
         Self::open_with(path, Config::default())
     }
 
+    /// Shows the database as it is now, beside any process that writes to it, and changes nothing.
+    pub fn open_read_only(path: impl AsRef<Path>) -> Result<Self> {
+        let mut config = Config::default();
+        config.engine.read_only = true;
+        Self::open_with(path, config)
+    }
+
+    /// Like [`Self::open`], with settings.
     pub fn open_with(path: impl AsRef<Path>, config: Config) -> Result<Self> {
         Self::new(path.as_ref(), config, None)
     }
@@ -56,26 +64,31 @@ impl Database {
         })))
     }
 
+    /// A new session, which may do anything. Each thread takes its own.
     pub fn session(&self) -> Session {
         self.session_for(Client::default())
     }
 
     /// A session with the rights of a network client.
+    #[doc(hidden)]
     pub fn session_for(&self, client: Client) -> Session {
         Session::new(self.0.clone(), client)
     }
 
     /// Whether network clients must prove who they are.
+    #[doc(hidden)]
     pub fn has_passwords(&self) -> bool {
         roles::has_passwords(&self.0.engine.catalog())
     }
 
     /// Takes a client's first SCRAM message.
+    #[doc(hidden)]
     pub fn begin_login(&self, user: &str, client_first: &[u8]) -> Result<Login> {
         Login::begin(user, client_first, &self.0.engine.catalog())
     }
 
     /// The storage engine, for maintenance that SQL has no words for.
+    #[doc(hidden)]
     pub fn engine(&self) -> &Engine {
         &self.0.engine
     }

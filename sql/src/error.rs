@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use barrow_engine as engine;
+use barrow_engine::{self as engine, Counts};
 use sqlparser::tokenizer::Location;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -107,6 +107,7 @@ pub struct Report {
     pub hint: Option<String>,
     pub position: Option<Position>,
     pub(crate) severity: &'static str,
+    pub(crate) tombstones: Option<Counts>,
 }
 
 impl Report {
@@ -116,7 +117,15 @@ impl Report {
             code::WARNING => "WARNING",
             _ => "ERROR",
         };
-        Self { code, message: message.into(), detail: None, hint: None, position: None, severity }
+        Self {
+            code,
+            message: message.into(),
+            detail: None,
+            hint: None,
+            position: None,
+            severity,
+            tombstones: None,
+        }
     }
 
     pub(crate) fn warning(code: &'static str, message: impl Into<String>) -> Self {
@@ -131,8 +140,14 @@ impl Report {
     pub fn severity(&self) -> &'static str {
         self.severity
     }
+
+    /// What had been read, if this is the warning or the error of a tombstone threshold.
+    pub fn tombstones(&self) -> Option<Counts> {
+        self.tombstones
+    }
 }
 
+/// Why a call failed. It dereferences to the [`Report`] that a network client would get.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error(Box<Report>);
 
@@ -155,6 +170,11 @@ impl Error {
         self
     }
 
+    pub(crate) fn with_tombstones(mut self, counts: Counts) -> Self {
+        self.0.tombstones = Some(counts);
+        self
+    }
+
     /// Puts `context` before the message.
     pub fn within(mut self, context: impl fmt::Display) -> Self {
         self.0.message = format!("{context}: {}", self.0.message);
@@ -162,6 +182,7 @@ impl Error {
     }
 
     /// For an error that is told, but stops nothing.
+    #[doc(hidden)]
     pub fn into_notice(self) -> Report {
         Report { code: code::NOTICE, severity: "NOTICE", ..*self.0 }
     }

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use barrow_engine::{Counts, Engine, SeqNo, ServerTime, Snapshot, Table, Transaction, Write};
+use barrow_engine::{
+    Catalog, Counts, Engine, SeqNo, ServerTime, Snapshot, Table, Transaction, Write,
+};
 
 use crate::client::Client;
 use crate::database::Shared;
 use crate::direct::DirectRead;
+use crate::embed::Moment;
 use crate::error::Result;
 use crate::meter::{Meter, MeteredScan};
 use crate::query::{Query, Running, surviving_panics};
@@ -25,6 +28,8 @@ pub(crate) struct Execution<'a> {
     /// The session's last commit, which it sees even before that is durable.
     pub own_seq: SeqNo,
     pub transaction: Option<&'a Transaction>,
+    /// What a session from [`crate::Session::snapshot`] reads, in place of the latest commits.
+    pub moment: Option<&'a Moment>,
     /// When the transaction began, which `now()` tells throughout it.
     pub began_at: Option<ServerTime>,
 }
@@ -32,6 +37,10 @@ pub(crate) struct Execution<'a> {
 impl Execution<'_> {
     pub fn engine(&self) -> &Engine {
         &self.shared.engine
+    }
+
+    pub fn catalog(&self) -> Arc<Catalog> {
+        Moment::catalog(self.moment, self.engine())
     }
 
     /// The tombstones that the session's previous statement wrote and read.
@@ -48,12 +57,18 @@ impl Execution<'_> {
 
     #[inline]
     pub fn snapshot(&self, table: &Arc<Table>) -> Result<Snapshot> {
+        if let Some(moment) = self.moment {
+            return moment.snapshot(table);
+        }
         let mut snapshot = self.engine().snapshot(table, self.own_seq);
         self.adopt(&mut snapshot).map(|()| snapshot)
     }
 
     /// All at one moment that includes commit `seq`.
     pub fn snapshots(&self, tables: &[Arc<Table>], seq: SeqNo) -> Result<Vec<Snapshot>> {
+        if let Some(moment) = self.moment {
+            return tables.iter().map(|table| moment.snapshot(table)).collect();
+        }
         let mut snapshots = self.engine().snapshots(tables, seq)?;
         snapshots.iter_mut().try_for_each(|snapshot| self.adopt(snapshot)).map(|()| snapshots)
     }

@@ -28,6 +28,7 @@ mod database;
 mod ddl;
 mod direct;
 mod dump;
+mod embed;
 mod error;
 mod execution;
 mod explain;
@@ -40,6 +41,7 @@ mod lookup;
 mod meter;
 mod pg_catalog;
 mod planner;
+#[doc(hidden)]
 pub mod postgres;
 mod prepared;
 mod query;
@@ -56,21 +58,30 @@ mod term;
 mod value;
 mod write;
 
-pub use arrow;
-pub use barrow_engine::{ColumnType, ScalarType};
-pub use client::{Client, Origin};
-pub use copy::{CopyIn, CopyOut, RowEncoder};
+pub use barrow_engine::{ColumnType, Counts, Kind, ScalarType};
+pub use copy::{CopyIn, CopyOut};
 pub use database::Database;
-pub use dump::Loaded;
 pub use error::{Error, Position, Report, Result, code};
 pub use interrupt::Interrupt;
 pub use prepared::Prepared;
-pub use query::THREAD_STACK_BYTES;
-pub use response::{Response, Step};
-pub use roles::Login;
-pub use session::{Cursor, Formats, Portal, STALE_PLAN, Session, TransactionState};
+pub use query::{THREAD_STACK_BYTES, TableProvider};
+pub use response::Response;
+pub use session::{Session, TransactionState};
 pub use settings::Config;
-pub use statistics::{Alarms, Totals};
-pub use storage::{Location, Prefix};
-pub use syntax::{STATEMENT_BYTES_MAX, Script, ScriptStatement, Statement, spelled};
-pub use value::{TextColumn, Value, column_type_of};
+pub use value::Value;
+pub use {arrow, datafusion};
+
+// What the server and the commands need besides.
+#[doc(hidden)]
+pub use {
+    client::{Client, Origin},
+    copy::RowEncoder,
+    dump::Loaded,
+    response::Step,
+    roles::Login,
+    session::{Cursor, Formats, Portal, STALE_PLAN},
+    statistics::{Alarms, Totals},
+    storage::{Location, Prefix},
+    syntax::{STATEMENT_BYTES_MAX, Script, ScriptStatement, Statement, spelled},
+    value::{TextColumn, column_type_of},
+};

@@ -253,7 +253,10 @@ impl Meter {
             "{} To lift the limit, SET {FAILURE_THRESHOLD} = off, or to a higher number.",
             total.advice(set.is_some())
         );
-        Err(Error::new(code::LIMIT_EXCEEDED, message).with_detail(total.detail()).with_hint(hint))
+        Err(Error::new(code::LIMIT_EXCEEDED, message)
+            .with_detail(total.detail())
+            .with_hint(hint)
+            .with_tombstones(total.counts))
     }
 
     /// One for each limit that the statement went over. They are logged too, without their keys.
@@ -289,6 +292,7 @@ impl Meter {
                 warnings.push(Report {
                     detail: Some(total.detail()),
                     hint: Some(hint),
+                    tombstones: Some(total.counts),
                     ..Report::new(code::WARNING, message)
                 });
             }

@@ -10,6 +10,7 @@ use postgres_types::Type;
 use crate::binder::Binder;
 use crate::copy::{CopyFrom, CopyOut, CopyTo};
 use crate::direct::DirectRead;
+use crate::embed::Moment;
 use crate::error::{Error, Result};
 use crate::lifecycle::LifecyclePlan;
 use crate::locking::Locking;
@@ -30,6 +31,8 @@ pub struct Prepared {
     pub(crate) schema: Option<SchemaRef>,
     pub(crate) bound: Mutex<Arc<Bound>>,
     pub(crate) statistics: statistics::Entry,
+    /// Whether it wants every row, however many tombstones lie between.
+    pub(crate) is_export: bool,
     /// These three are kept only for a named statement.
     pub(crate) text: String,
     pub(crate) wire_types: Vec<Type>,
@@ -79,16 +82,19 @@ impl Prepared {
     }
 
     /// The same in PostgreSQL's terms, for a statement from [`Session::named_statement`].
+    #[doc(hidden)]
     pub fn wire_types(&self) -> &[Type] {
         &self.wire_types
     }
 
     /// The oid of the table and the number there of each result column, as far as they are known.
+    #[doc(hidden)]
     pub fn origins(&self) -> &[(u32, i16)] {
         &self.origins
     }
 
     /// The text that the positions of its errors refer to, if that was given with its name.
+    #[doc(hidden)]
     pub fn text(&self) -> &str {
         &self.text
     }
@@ -98,6 +104,7 @@ impl Prepared {
         self.schema.as_ref()
     }
 
+    #[doc(hidden)]
     pub fn is_empty(&self) -> bool {
         matches!(self.statement.body, Body::Empty)
     }
@@ -108,6 +115,7 @@ impl Prepared {
     }
 
     /// Whether it is a `COPY ... FROM 'file'`, which [`Session::start_copy`] can run too.
+    #[doc(hidden)]
     pub fn copies_from_file(&self) -> bool {
         matches!(&self.statement.body, Body::CopyFrom(copy) if copy.file.is_some())
     }
@@ -129,7 +137,7 @@ impl Bound {
     ) -> Result<(Self, Vec<ColumnType>)> {
         let Session { shared, settings, client, batch, .. } = session;
         let catalog_version = shared.engine.catalog_version();
-        let catalog = shared.engine.catalog();
+        let catalog = Moment::catalog(session.moment.as_deref(), &shared.engine);
         let access = match (client.access(&catalog), &statement.body) {
             // A role that has been dropped can still give up what its transaction holds.
             (Err(_), Body::Control(control)) if control.ends_failure() => Access::ReadOnly,

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, StringViewArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use barrow_engine::Counts;
 
+use crate::copy::ParquetStream;
+use crate::database::Shared;
 use crate::error::{Report, Result};
 use crate::meter::{Meter, MeteredScan};
 use crate::query::Running;
@@ -24,6 +27,8 @@ pub struct Response {
     source: Source,
     /// Taken when its warnings have joined the notices.
     meter: Option<Arc<Meter>>,
+    /// The same, for its counts.
+    counted: Option<Arc<Meter>>,
     notices: Vec<Report>,
     /// Ends with the last row. It is dropped after the source, which reports to its meter.
     call: Option<Call>,
@@ -38,6 +43,8 @@ pub(crate) enum Source {
     Returned(std::vec::IntoIter<RecordBatch>),
     /// Each row of another result as one JSON object.
     Json(Box<Response>),
+    /// Another result as the bytes of a Parquet file. Its count is of the rows in them.
+    Parquet(Box<ParquetStream>),
     /// Rows of a cursor.
     Fetched(Box<dyn RowStream>),
 }
@@ -62,6 +69,7 @@ impl Response {
             schema: None,
             source: Source::Finished,
             meter: None,
+            counted: None,
             notices,
             call: None,
         }
@@ -83,6 +91,7 @@ impl Response {
             schema: Some(schema),
             source,
             meter,
+            counted: None,
             notices: Vec::new(),
             call: None,
         }
@@ -109,6 +118,7 @@ impl Response {
     /// `meter` is that of the statement, if it has one.
     #[inline]
     pub(crate) fn observed(mut self, call: Call, meter: Option<&Arc<Meter>>) -> Self {
+        self.counted = meter.cloned();
         match self.source {
             Source::Finished | Source::Batch(_) | Source::Returned(_) => {
                 call.end(meter.map(|meter| &**meter))
@@ -121,6 +131,12 @@ impl Response {
     pub(crate) fn into_json(mut self) -> Self {
         let meter = self.meter.take();
         Self::select(json_schema(), Source::Json(self.into()), meter)
+    }
+
+    pub(crate) fn into_parquet(mut self, shared: &Arc<Shared>) -> Result<Self> {
+        let (meter, command) = (self.meter.take(), self.command);
+        let file = Source::Parquet(ParquetStream::new(self, shared.clone())?.into());
+        Ok(Self::select(ParquetStream::schema(), file, meter).tagged(command))
     }
 
     /// The columns, if the statement returns rows.
@@ -143,12 +159,28 @@ impl Response {
         self.count.map_or_else(|| self.command.into(), |count| format!("{} {count}", self.command))
     }
 
-    /// Warnings and notices.
+    /// Warnings and notices. Those of a query are complete once its last batch has been taken.
     pub fn notices(&self) -> &[Report] {
         &self.notices
     }
 
+    /// The warnings among [`Self::notices`].
+    pub fn warnings(&self) -> impl Iterator<Item = &Report> {
+        self.notices.iter().filter(|notice| notice.severity() == "WARNING")
+    }
+
+    /// The tombstones that its scans passed, by kind. Final once the last batch has been taken.
+    pub fn tombstones_read(&self) -> Counts {
+        self.counted.as_ref().map(|meter| meter.counts().1).unwrap_or_default()
+    }
+
+    /// The tombstones that it wrote, by kind. A row with a TTL counts as one `ttl`.
+    pub fn tombstones_written(&self) -> Counts {
+        self.counted.as_ref().map(|meter| meter.counts().0).unwrap_or_default()
+    }
+
     /// Like [`Iterator::next`], but returns after a bounded amount of work on the direct path.
+    #[doc(hidden)]
     #[inline]
     pub fn step(&mut self) -> Result<Step> {
         let step = self.read();
@@ -157,6 +189,15 @@ impl Response {
             (_, Source::Scan(scan)) => scan.is_finished(),
             _ => false,
         };
+        match (&step, &self.source, &mut self.count) {
+            (_, Source::Parquet(file), count) => *count = file.row_count(),
+            (Ok(Step::Rows(batch)), _, Some(count))
+                if matches!(self.command, "SELECT" | "FETCH" | "COPY") =>
+            {
+                *count += batch.num_rows() as u64
+            }
+            _ => {}
+        }
         if is_last {
             self.source = Source::Finished;
             if let Some(meter) = self.meter.take().filter(|_| step.is_ok()) {
@@ -165,11 +206,6 @@ impl Response {
             if let (Some(call), Err(_)) = (self.call.take(), &step) {
                 call.fail(None);
             }
-        }
-        if let (Ok(Step::Rows(batch)), Some(count)) = (&step, &mut self.count)
-            && matches!(self.command, "SELECT" | "FETCH" | "COPY")
-        {
-            *count += batch.num_rows() as u64;
         }
         step
     }
@@ -189,6 +225,7 @@ impl Response {
             (Source::Query(running), _) => running.next_batch()?,
             (Source::Returned(batches), _) => batches.next(),
             (Source::Fetched(rows), _) => return rows.step(&mut self.notices),
+            (Source::Parquet(file), _) => return file.step(),
             (Source::Json(rows), _) => match rows.step()? {
                 Step::Rows(batch) => Some(as_json(&batch)?),
                 other => return Ok(other),

@@ -3,16 +3,19 @@
 
 mod access;
 mod analytics;
+mod append;
 mod concurrency;
 mod copy;
 mod damage;
 mod docs;
 mod dumps;
+mod embedding;
 mod harness;
 mod histories;
 mod insight;
 mod lifecycle;
 mod model;
+mod parquet;
 mod pitfalls;
 mod power_loss;
 mod predicates;

@@ -190,6 +190,8 @@ impl Runner {
         let mut copy = self.session.start_copy(prepared)?;
         if let Some(file) = copy.take_file() {
             copy.read_from(Watched::file("COPY", file))?;
+        } else if prepared.copies_from_file() {
+            // It reads the file itself as it finishes.
         } else if from_stdin && io::stdin().is_terminal() {
             copy.read_from(io::stdin().lock())?;
         } else if from_stdin {

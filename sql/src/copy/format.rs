@@ -6,7 +6,7 @@ use encoding_rs::Encoding;
 
 use crate::error::{Error, Result, code};
 use crate::settings;
-use crate::syntax::Property;
+use crate::syntax::{Copy, Property};
 
 /// Of the bytes from 8 on.
 const ESCAPE_LETTERS: &[u8] = b"btnvfr";
@@ -34,6 +34,7 @@ pub(crate) enum Kind {
     Text,
     Csv,
     Binary,
+    Parquet,
 }
 
 /// How far the input has been searched for the end of a record.
@@ -83,22 +84,25 @@ pub(super) fn utf8(bytes: &[u8]) -> Result<&str> {
 }
 
 impl Format {
-    pub fn new(options: &[Property]) -> Result<Self> {
+    pub fn new(Copy { file, options, .. }: &Copy) -> Result<Self> {
         let value_of = |name: &str| {
             options
                 .iter()
                 .rfind(|option| option.name.text == name)
                 .and_then(|option| option.value.as_deref())
         };
+        let is_parquet = |name: &String| name.to_ascii_lowercase().ends_with(".parquet");
         let mut format =
             Self::of_kind(match value_of("format").map(str::to_ascii_lowercase).as_deref() {
+                None if file.as_ref().is_some_and(is_parquet) => Kind::Parquet,
+                Some("parquet") => Kind::Parquet,
                 None | Some("text") => Kind::Text,
                 Some("csv") => Kind::Csv,
                 Some("binary") => Kind::Binary,
                 Some(other) => {
                     return Err(Error::unsupported(
                         format_args!("COPY format \"{other}\""),
-                        "Use text, csv or binary.",
+                        "Use text, csv, binary or parquet.",
                     ));
                 }
             });
@@ -146,6 +150,11 @@ impl Format {
         self.kind == Kind::Csv
     }
 
+    #[inline]
+    pub fn is_binary(&self) -> bool {
+        matches!(self.kind, Kind::Binary | Kind::Parquet)
+    }
+
     fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let character = || match value.as_bytes() {
             [byte] if !byte.is_ascii_alphanumeric() && !matches!(byte, b'\r' | b'\n') => Ok(*byte),
@@ -158,11 +167,10 @@ impl Format {
         match (name, value.to_ascii_lowercase().as_str()) {
             // Freezing is about PostgreSQL's own storage, and changes no result.
             ("format" | "freeze", _) | ("encoding", "utf8" | "utf-8") => {}
-            _ if self.kind == Kind::Binary => {
-                return Err(Error::new(
-                    code::SYNTAX,
-                    format!("a binary COPY takes no {name} option"),
-                ));
+            _ if self.is_binary() => {
+                let kind = if self.kind == Kind::Binary { "binary" } else { "Parquet" };
+                let problem = format!("a {kind} COPY takes no {name} option");
+                return Err(Error::new(code::SYNTAX, problem));
             }
             ("encoding", label) => {
                 // PostgreSQL calls windows-1252 WIN1252.

@@ -20,6 +20,15 @@ fn simplified(name: &str) -> String {
     name.trim().to_lowercase().replace([' ', '-'], "_")
 }
 
+/// The one of `columns` that a field of this name stands for.
+pub(super) fn column_named(name: &str, schema: &Schema, columns: &[usize]) -> Option<usize> {
+    let find = |matches: &dyn Fn(&str) -> bool| {
+        columns.iter().copied().find(|index| matches(&schema.columns[*index].name))
+    };
+    find(&|column| column == name)
+        .or_else(|| find(&|column| simplified(column) == simplified(name)))
+}
+
 /// For each field of a record, the one of `columns` that it names.
 fn named_columns(
     record: &str,
@@ -30,14 +39,8 @@ fn named_columns(
     let mut fields = Fields::default();
     let count = format.split(record.as_bytes(), &mut fields).map_or(0, |()| fields.len());
     let name_of = |index| fields.get(index, record).ok().flatten().unwrap_or_default();
-    let column_of = |name: &str| {
-        let find = |matches: &dyn Fn(&str) -> bool| {
-            columns.iter().copied().find(|index| matches(&schema.columns[*index].name))
-        };
-        find(&|column| column == name)
-            .or_else(|| find(&|column| simplified(column) == simplified(name)))
-    };
-    (0..count).map(name_of).map(|name| (name.to_owned(), column_of(name))).collect()
+    let named = |name: &str| (name.to_owned(), column_named(name, schema, columns));
+    (0..count).map(name_of).map(named).collect()
 }
 
 /// Reads a record as a header whose every field names one of `columns`. It may leave some out,

@@ -1,9 +1,10 @@
 //! `COPY ... FROM`: a stream of bytes, cut anywhere, to one atomic load.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::sync::Arc;
 
+use arrow::array::RecordBatchReader;
 use barrow_engine::{Engine, Transaction};
 use encoding_rs::{Decoder, DecoderResult};
 
@@ -11,7 +12,7 @@ use super::binary::BinaryReader;
 use super::format::Kind;
 use super::target::Target;
 use super::text::TextReader;
-use super::{CopyFrom, file_error};
+use super::{CopyFrom, file_error, parquet};
 use crate::error::{Error, Report, Result, code};
 use crate::execution::Execution;
 use crate::meter::Meter;
@@ -39,6 +40,10 @@ pub struct CopyIn {
 enum Reader {
     Text(TextReader),
     Binary(BinaryReader),
+    /// A file is read from its end, so a stream is first kept in one.
+    Parquet(File),
+    /// All rows have come already, as batches.
+    Batches,
 }
 
 impl CopyIn {
@@ -47,37 +52,47 @@ impl CopyIn {
             File::open(execution.client.resolve(name)?)
                 .map_err(|error| file_error("open", name, &error))
         };
+        let mut file = plan.file.as_deref().map(open).transpose()?;
         Ok(Self {
             reader: match plan.format.kind {
                 Kind::Binary => Reader::Binary(BinaryReader::new(plan)),
                 Kind::Text | Kind::Csv => Reader::Text(TextReader::new(&plan.format)),
+                Kind::Parquet => Reader::Parquet(
+                    file.take_if(|file| file.metadata().is_ok_and(|it| it.is_file()))
+                        .map_or_else(tempfile::tempfile, Ok)
+                        .map_err(|error| spool_error(&error))?,
+                ),
             },
             target: Target::new(plan, execution)?,
             decoder: plan.format.encoding.map(|encoding| encoding.new_decoder()),
             pending: Vec::new(),
-            file: plan.file.as_deref().map(open).transpose()?,
+            file,
             failure: None,
             meter: execution.meter.clone(),
             call: None,
         })
     }
 
+    #[doc(hidden)]
     pub fn column_count(&self) -> usize {
         self.target.plan.columns.len()
     }
 
+    #[doc(hidden)]
     pub fn is_binary(&self) -> bool {
-        matches!(self.reader, Reader::Binary(_))
+        self.target.plan.format.is_binary()
     }
 
     /// For errors to count lines as a script does, in which the data starts at `line`.
+    #[doc(hidden)]
     pub fn start_at_line(&mut self, line: usize) {
         if let Reader::Text(reader) = &mut self.reader {
             reader.start_at_line(line);
         }
     }
 
-    /// The file that the statement names, for [`Self::read_from`].
+    /// The file that the statement names, for [`Self::read_from`], unless it reads that by itself.
+    #[doc(hidden)]
     pub fn take_file(&mut self) -> Option<File> {
         self.file.take()
     }
@@ -99,24 +114,51 @@ impl CopyIn {
     /// Takes the next bytes of the input. After an error, the whole `COPY` has failed.
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         if self.failure.is_none() {
-            self.failure = self.take(bytes, false).err();
+            // psql does not tell the server the name of its file.
+            let is_mistaken = !self.is_binary()
+                && self.target.rows == 0
+                && self.pending.is_empty()
+                && parquet::begins(bytes);
+            self.failure = match is_mistaken {
+                true => Some(
+                    Error::new(code::BAD_COPY_FORMAT, "the data is a Parquet file")
+                        .with_hint("Add (FORMAT parquet)."),
+                ),
+                false => self.take(bytes, false).err(),
+            };
         }
         self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// In place of bytes.
+    pub(crate) fn read_batches(&mut self, batches: impl RecordBatchReader) {
+        self.reader = Reader::Batches;
+        self.failure = self.target.put_batches(batches, &self.meter).err();
     }
 
     fn take(&mut self, bytes: &[u8], is_last: bool) -> Result<()> {
         let Self { reader, target, decoder, pending, meter, .. } = self;
         meter.check_running()?;
-        let is_valid = match decoder {
+        let mut add_pending = || match decoder {
             Some(decoder) => decode(decoder, bytes, is_last, pending),
             None => {
                 pending.extend_from_slice(bytes);
                 true
             }
         };
-        let used = match reader {
-            Reader::Text(reader) => reader.read(pending, is_last && is_valid, target),
-            Reader::Binary(reader) => reader.read(pending, is_last, target),
+        let (is_valid, used) = match reader {
+            Reader::Text(reader) => {
+                let is_valid = add_pending();
+                (is_valid, reader.read(pending, is_last && is_valid, target))
+            }
+            Reader::Binary(reader) => (add_pending(), reader.read(pending, is_last, target)),
+            Reader::Parquet(file) if is_last => {
+                return parquet::load(file, target, meter).map_err(|error| error.within("COPY"));
+            }
+            Reader::Parquet(spool) => {
+                return spool.write_all(bytes).map_err(|error| spool_error(&error));
+            }
+            Reader::Batches => return Ok(()),
         };
         pending.drain(..used?);
         let error = if !is_valid {
@@ -130,21 +172,22 @@ impl CopyIn {
         Err(match reader {
             Reader::Text(reader) => reader.locate(error),
             Reader::Binary(reader) => reader.locate(error),
+            Reader::Parquet(_) | Reader::Batches => error,
         })
     }
 
     pub(crate) fn finish(mut self, engine: &Engine, transaction: &Transaction) -> Result<Written> {
         self.failure.take().map_or_else(|| self.take(&[], true), Err)?;
-        let Target { plan, load, rows, mut notices, skip_nulls, .. } = self.target;
-        let load = load.sort()?;
+        let Target { plan, load, column_load, rows, mut notices, skip_nulls, .. } = self.target;
+        let go_on = || Ok(self.meter.check_running()?);
+        let load = column_load.map_or_else(|| load.sort(), |load| load.sort(&go_on))?;
         self.meter.check_running()?;
         // The table may have been altered while the data came.
         let catalog = engine.catalog();
         let table = catalog.tables.values().find(|table| table.id == plan.table.id);
         let gone = || barrow_engine::Error::Vanished(plan.table.name.to_string());
         let table = table.ok_or_else(gone)?;
-        let mut write =
-            engine.write([table], Some(transaction), &|| Ok(self.meter.check_running()?))?;
+        let mut write = engine.write([table], Some(transaction), &go_on)?;
         let held = write.of(table);
         notices.extend(write::repeats_notice(held.put_load(load, held.base.timestamp)?));
         let commit = write.commit()?;
@@ -160,6 +203,10 @@ impl CopyIn {
         }
         Ok(Written { commit, rows, notices, ..Written::default() })
     }
+}
+
+fn spool_error(error: &io::Error) -> Error {
+    file_error("write", "a temporary file", error).with_hint("It is made in $TMPDIR, or else /tmp.")
 }
 
 /// Appends UTF-8, up to any bytes that are not valid. Returns whether all were.

@@ -1,11 +1,14 @@
-//! `COPY`, to and from a client or a file.
+//! `COPY`, to and from a client or a file. An append of Arrow batches is one too.
 
+mod batches;
 mod binary;
 mod format;
 mod header;
 mod load;
 mod out;
+mod parquet;
 mod rows;
+mod stored;
 mod target;
 mod text;
 
@@ -18,6 +21,7 @@ use self::format::Format;
 pub use self::load::CopyIn;
 pub use self::out::CopyOut;
 pub(crate) use self::out::CopyTo;
+pub(crate) use self::parquet::ParquetStream;
 pub use self::rows::RowEncoder;
 use crate::error::{Error, Result, code};
 use crate::planner::Planner;
@@ -46,7 +50,7 @@ impl CopyFrom {
             columns: scope::columns(&table, columns)?,
             columns_were_listed: !columns.is_empty(),
             table,
-            format: Format::new(&copy.options)?,
+            format: Format::new(copy)?,
             file: copy.file.clone(),
         })
     }

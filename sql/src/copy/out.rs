@@ -2,8 +2,9 @@
 
 use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use sqlparser::ast::{Expr, SelectItem};
 use tempfile::NamedTempFile;
@@ -12,6 +13,7 @@ use super::binary::{SIGNATURE, TRAILER};
 use super::format::{Format, Kind};
 use super::{RowEncoder, file_error};
 use crate::client::Client;
+use crate::database::Shared;
 use crate::error::{Error, Result, code};
 use crate::planner::Planner;
 use crate::prepared::Plan;
@@ -28,7 +30,7 @@ pub(crate) struct CopyTo {
     file: Option<String>,
 }
 
-/// Writes rows as text, CSV or binary data.
+/// Turns the response of a `COPY ... TO STDOUT` into the bytes that it asks for.
 #[derive(Clone)]
 pub struct CopyOut {
     format: Format,
@@ -54,8 +56,7 @@ impl CopyTo {
                 Plan::bind(&Body::Query { query, as_json: false }, session, planner)?
             }
         };
-        let (format, schema) =
-            (Format::new(&copy.options)?, rows.schema().expect("a query returns rows"));
+        let (format, schema) = (Format::new(copy)?, rows.schema().expect("a query returns rows"));
         if format.encoding.is_some() {
             return Err(Error::unsupported(
                 "COPY TO in another encoding",
@@ -70,7 +71,15 @@ impl CopyTo {
     }
 
     /// Hands the rows on, or writes them to the file, which changes only once they are all there.
-    pub fn deliver(&self, mut rows: Response, client: &Client) -> Result<Response> {
+    pub fn deliver(
+        &self,
+        mut rows: Response,
+        shared: &Arc<Shared>,
+        client: &Client,
+    ) -> Result<Response> {
+        if self.out.format.kind == Kind::Parquet {
+            rows = rows.into_parquet(shared)?;
+        }
         let Some(name) = &self.file else { return Ok(rows) };
         let (path, failed) = (client.resolve(name)?, |error| file_error("write", name, &error));
         // A link stays a link, to the new contents.
@@ -91,23 +100,27 @@ impl CopyTo {
 
 impl CopyOut {
     /// With a header.
+    #[doc(hidden)]
     pub fn csv(schema: SchemaRef) -> Self {
         let mut format = Format::of_kind(Kind::Csv);
         format.has_header = true;
         Self { format, schema }
     }
 
+    #[doc(hidden)]
     pub fn column_count(&self) -> usize {
         self.schema.fields().len()
     }
 
+    #[doc(hidden)]
     pub fn is_binary(&self) -> bool {
-        self.format.kind == Kind::Binary
+        self.format.is_binary()
     }
 
+    #[doc(hidden)]
     pub fn header(&self) -> Vec<u8> {
         let mut header = Vec::new();
-        if self.is_binary() {
+        if self.format.kind == Kind::Binary {
             // No flags and no extension follow.
             header.extend(SIGNATURE.iter().chain(&[0; 8]));
         } else if self.format.has_header {
@@ -119,16 +132,22 @@ impl CopyOut {
         header
     }
 
+    #[doc(hidden)]
     pub fn trailer(&self) -> Vec<u8> {
-        if self.is_binary() { TRAILER.to_be_bytes().into() } else { Vec::new() }
+        if self.format.kind == Kind::Binary { TRAILER.to_be_bytes().into() } else { Vec::new() }
     }
 
     /// A function that appends the row with a given number.
+    #[doc(hidden)]
     pub fn rows<'a>(&'a self, batch: &'a RecordBatch) -> impl Fn(usize, &mut Vec<u8>) + 'a {
-        let binary = self.is_binary().then(|| RowEncoder::new(batch, |_| true));
+        let is = |kind| self.format.kind == kind;
+        let binary = is(Kind::Binary).then(|| RowEncoder::new(batch, |_| true));
+        // The rows of its response are pieces of the file already.
+        let parquet = is(Kind::Parquet).then(|| batch.column(0).as_binary_view());
         let texts: Vec<_> = batch.columns().iter().map(|column| TextColumn::new(column)).collect();
         move |row, out| match &binary {
             Some(encoder) => encoder.write(row, out),
+            None if let Some(pieces) = parquet => out.extend_from_slice(pieces.value(row)),
             None => self.format.write_record(texts.len(), out, |index, out| {
                 (!texts[index].is_null(row)).then(|| texts[index].write(row, out)).is_some()
             }),

@@ -1,6 +1,6 @@
 //! Where the rows of a `COPY` go, whatever their format.
 
-use barrow_engine::{Base, Cell, Column, Load, Role, ServerTime};
+use barrow_engine::{Base, Cell, Column, ColumnLoad, Load, Role, ServerTime};
 
 use super::CopyFrom;
 use crate::error::{Report, Result};
@@ -11,12 +11,14 @@ use crate::write::{Layout, RowSource, RowWriter};
 pub(super) struct Target {
     pub plan: CopyFrom,
     pub notices: Vec<Report>,
-    layout: Layout,
+    pub layout: Layout,
     pub load: Load,
+    /// Takes the place of `load` for batches, if the table allows.
+    pub column_load: Option<ColumnLoad>,
     statics: Option<Statics>,
     row: RowWriter,
     pub skip_nulls: bool,
-    now: ServerTime,
+    pub now: ServerTime,
     pub rows: u64,
 }
 
@@ -78,6 +80,7 @@ impl Target {
             notices: Vec::new(),
             layout: Layout::new(table.clone(), &plan.columns, plan.defaults.clone())?,
             load: engine.load(table),
+            column_load: None,
             statics: Statics::new(plan),
             row: RowWriter::new(
                 Base::default(),

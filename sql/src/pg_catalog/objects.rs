@@ -187,7 +187,7 @@ impl Listing {
 impl Objects {
     pub fn new(execution: &Execution) -> Self {
         Self {
-            catalog: execution.engine().catalog(),
+            catalog: execution.catalog(),
             client: execution.client.clone(),
             config: execution.shared.config.clone(),
             meter: execution.meter.clone(),

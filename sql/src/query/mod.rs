@@ -21,6 +21,7 @@ pub(crate) mod provider;
 mod pruning;
 mod pushdown;
 mod refusals;
+mod registered;
 mod resolver;
 mod running;
 mod scan;
@@ -51,6 +52,7 @@ pub(crate) use analytics::{Analytics, Threads};
 pub(crate) use collections::contained_type;
 pub(crate) use errors::translate_error;
 pub(crate) use formula::Formula;
+pub use registered::TableProvider;
 pub(crate) use running::{Physical, Running};
 pub(crate) use system_views::system_view_schemas;
 

@@ -5,6 +5,7 @@ mod cursor;
 mod formats;
 mod open_batch;
 mod portals;
+mod recent;
 mod run;
 mod statements;
 mod transaction;
@@ -20,11 +21,14 @@ pub use self::cursor::Cursor;
 pub use self::formats::Formats;
 use self::open_batch::OpenBatch;
 pub use self::portals::Portal;
+use self::recent::Recent;
 pub(crate) use self::statements::Execute;
 use self::transaction::OpenTransaction;
 pub use self::transaction::TransactionState;
+pub(crate) use self::transaction::failed;
 use crate::client::Client;
 use crate::database::Shared;
+use crate::embed::Moment;
 use crate::error::{Error, Report, Result, code};
 use crate::interrupt::Interrupt;
 use crate::meter::Meter;
@@ -34,18 +38,22 @@ use crate::settings::{DEFAULT_READ_ONLY, Settings};
 use crate::syntax::{self, Body, Statement};
 use crate::value::Value;
 
+/// One client of a [`crate::Database`], with its own settings and transaction. Its calls block.
 /// Dropping it rolls its open transaction back.
 pub struct Session {
     pub(crate) shared: Arc<Shared>,
     pub(crate) client: Client,
     pub(crate) settings: Settings,
     pub(crate) batch: OpenBatch,
+    /// Present in a session from [`Self::snapshot`].
+    pub(crate) moment: Option<Arc<Moment>>,
+    recent: Recent,
     transaction: Option<OpenTransaction>,
     statements: HashMap<String, Arc<Prepared>, foldhash::fast::RandomState>,
     portals: portals::Portals,
     interrupt: Interrupt,
     last_meter: Option<Arc<Meter>>,
-    own_seq: SeqNo,
+    pub(crate) own_seq: SeqNo,
     /// With deferred syncs, the commit that [`Self::synced`] waits for.
     owed_sync: Option<SeqNo>,
     defers_syncs: bool,
@@ -58,6 +66,8 @@ impl Session {
             shared,
             client,
             batch: OpenBatch::None,
+            moment: None,
+            recent: Recent::default(),
             transaction: None,
             statements: HashMap::default(),
             portals: portals::Portals::default(),
@@ -78,8 +88,7 @@ impl Session {
             .iter()
             .map(|value| Some(value).filter(is_typed).map(Value::natural_type))
             .collect();
-        let statement = self.parse_one(sql)?;
-        let prepared = self.prepare_statement(statement, &declared)?;
+        let prepared = self.recently_prepared(sql, declared)?;
         self.run(&prepared, parameters)
     }
 
@@ -94,6 +103,7 @@ impl Session {
     }
 
     /// Parses statements separated by semicolons.
+    #[doc(hidden)]
     pub fn parse(&mut self, sql: &str) -> Result<Vec<Statement>> {
         syntax::parse(sql).map_err(|error| {
             self.batch.fail_in(sql);
@@ -112,12 +122,14 @@ impl Session {
         }
     }
 
+    /// Checks and plans one statement, for [`Self::run`].
     pub fn prepare(&mut self, sql: &str) -> Result<Prepared> {
         let statement = self.parse_one(sql)?;
         self.prepare_statement(statement, &[])
     }
 
     /// `declared` gives the types of those parameters that are not to be inferred.
+    #[doc(hidden)]
     pub fn prepare_statement(
         &mut self,
         statement: Statement,
@@ -129,6 +141,7 @@ impl Session {
         let (bound, parameter_types) = bound.map_err(|error| self.fail_in(&statement, error))?;
         Ok(Prepared {
             statistics: self.shared.statistics.entry(&statement.shape),
+            is_export: matches!(statement.body, Body::CopyTo(_)),
             statement,
             parameter_types,
             schema: bound.plan.schema(),
@@ -170,6 +183,7 @@ impl Session {
     }
 
     /// Whether a batch has begun and not been applied.
+    #[doc(hidden)]
     pub fn is_in_batch(&self) -> bool {
         self.batch.is_open()
     }
@@ -185,30 +199,36 @@ impl Session {
     }
 
     /// Those that a client is told of as they change.
+    #[doc(hidden)]
     pub fn reported_settings(&self) -> [(&'static str, &str); 2] {
         let read_only = if self.settings.default_read_only { "on" } else { "off" };
         [("application_name", &self.settings.application_name), (DEFAULT_READ_ONLY, read_only)]
     }
 
     /// Whether `client_min_messages` lets a notice through.
+    #[doc(hidden)]
     pub fn shows(&self, notice: &Report) -> bool {
         self.settings.shows(notice)
     }
 
+    #[doc(hidden)]
     pub fn is_admin(&self) -> bool {
         self.client.access(&self.shared.engine.catalog()) == Ok(Access::Admin)
     }
 
+    /// A clone of it cancels what the session runs, from any thread.
     pub fn interrupt(&self) -> &Interrupt {
         &self.interrupt
     }
 
     /// From now on a write returns before it is durable, so that one sync can serve a whole
     /// pipeline. Tell nobody of its success until [`Self::synced`] has returned.
+    #[doc(hidden)]
     pub fn defer_syncs(&mut self) {
         self.defers_syncs = true;
     }
 
+    #[doc(hidden)]
     pub async fn synced(&mut self) -> Result<()> {
         if let Some(seq) = self.owed_sync {
             self.shared.engine.synced(seq).await?;

@@ -106,6 +106,7 @@ impl Portals {
     }
 }
 
+#[doc(hidden)]
 impl Session {
     /// The empty name is that of the unnamed portal, which each new one replaces.
     #[inline]

@@ -28,6 +28,7 @@ pub(super) struct Run<'a> {
 }
 
 impl Session {
+    /// Runs a prepared statement, with `parameters` for `$1`, `$2` and so on.
     #[inline]
     pub fn run(&mut self, prepared: &Prepared, parameters: &[Value]) -> Result<Response> {
         let last_meter = self.last_meter.take();
@@ -66,7 +67,9 @@ impl Session {
     #[inline]
     fn admit(&self, prepared: &Prepared) -> Result<Arc<Bound>> {
         let (bound, body) = (self.current_plan(prepared)?, &prepared.statement.body);
-        if self.settings.is_read_only() && body.writes() {
+        if self.moment.is_some() && body.writes() {
+            return Err(Error::new(code::READ_ONLY, "cannot write to a snapshot"));
+        } else if self.settings.is_read_only() && body.writes() {
             return Err(Error::new(code::READ_ONLY, "cannot write in a read-only transaction"));
         } else if !matches!(body, Body::Control(_)) {
             self.interrupt.check()?;
@@ -127,6 +130,7 @@ impl Session {
             (self, run);
         let (transaction, began_at) =
             self.transaction.as_ref().map(|open| (&open.writes, open.began_at)).unzip();
+        let moment = self.moment.as_deref();
         Execution {
             shared,
             settings,
@@ -136,7 +140,8 @@ impl Session {
             last_meter,
             own_seq: *own_seq,
             transaction,
-            began_at,
+            moment,
+            began_at: moment.map(|moment| moment.now).or(began_at),
         }
     }
 
@@ -144,6 +149,7 @@ impl Session {
     fn run_plan(&mut self, plan: &Plan, run: Run) -> Result<Response> {
         if let Plan::Direct(direct) = plan
             && !self.has_pending_writes()
+            && self.moment.is_none()
             && let began_at = self.transaction.as_ref().map(|open| open.began_at)
             && let Some(source) = direct.read_plain_row(
                 &self.shared.engine,
@@ -155,6 +161,9 @@ impl Session {
             return Ok(Response::select(direct.schema.clone(), source, None));
         }
         let meter = self.new_meter(run.access);
+        if run.prepared.is_export {
+            meter.lift_default_limit();
+        }
         self.run_metered(plan, &meter, run)
     }
 
@@ -237,17 +246,18 @@ impl Session {
             }
             Plan::Fetch(fetch, _) => self.fetch(fetch),
             Plan::CopyTo(copy) => {
-                // An export wants every row, however many tombstones lie between.
-                meter.lift_default_limit();
                 let rows = self.run_metered(&copy.rows, meter, run)?.tagged("COPY");
-                self.shared.engine.blocking(|| copy.deliver(rows, &self.client))
+                self.shared.engine.blocking(|| copy.deliver(rows, &self.shared, &self.client))
             }
             Plan::CopyFrom(plan) => {
+                if !run.prepared.copies_from_file() {
+                    let instead = "Use Session::start_copy.";
+                    return Err(Error::unsupported("COPY without its data", instead));
+                }
                 let mut copy = CopyIn::new(plan, &execution)?;
-                let no_data =
-                    || Error::unsupported("COPY without its data", "Use Session::start_copy.");
-                let file = copy.take_file().ok_or_else(no_data)?;
-                engine.blocking(|| copy.read_from(file))?;
+                if let Some(file) = copy.take_file() {
+                    engine.blocking(|| copy.read_from(file))?;
+                }
                 self.commit_copy(copy)
             }
             Plan::Empty => Ok(Response::done("", None, Vec::new())),

@@ -23,6 +23,7 @@ pub(crate) struct Execute {
     computed: Option<Computed>,
 }
 
+#[doc(hidden)]
 impl Session {
     /// The empty name is that of the unnamed statement, which each new one replaces. `declared`
     /// gives the types of those parameters that are not to be inferred.

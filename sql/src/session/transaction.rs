@@ -73,8 +73,13 @@ fn rollback_warning(lasting: &[&str]) -> Option<Report> {
 }
 
 impl Session {
+    /// Whether `BEGIN` has opened a transaction, and whether that has failed.
     pub fn transaction_state(&self) -> TransactionState {
         self.transaction.as_ref().map_or(TransactionState::None, |open| open.state)
+    }
+
+    pub(crate) fn pending_writes(&self) -> Option<&Transaction> {
+        self.transaction.as_ref().map(|open| &open.writes)
     }
 
     #[inline]
@@ -104,6 +109,7 @@ impl Session {
     }
 
     /// Unless a transaction is open, what runs until [`Self::end_implicit`] commits as one.
+    #[doc(hidden)]
     pub fn begin_implicit(&mut self) {
         if self.transaction.is_none() {
             self.transaction = Some(OpenTransaction {
@@ -124,6 +130,7 @@ impl Session {
 
     /// Ends all but a transaction from `BEGIN`, and the portals with it.
     #[inline]
+    #[doc(hidden)]
     pub fn end_implicit(&mut self) -> Result<()> {
         match self.transaction_state() {
             TransactionState::None => self.portals.end_transaction(),
@@ -362,7 +369,7 @@ impl OpenTransaction {
     }
 }
 
-pub(super) fn failed() -> Error {
+pub(crate) fn failed() -> Error {
     Error::new(
         code::FAILED_TRANSACTION,
         "current transaction is aborted, commands ignored until end of transaction block",

@@ -39,7 +39,7 @@ impl Value {
     }
 
     #[inline]
-    pub(super) fn fits(&self, target: ScalarType) -> bool {
+    pub(crate) fn fits(&self, target: ScalarType) -> bool {
         match (self, target) {
             (Self::Int(value), _) => {
                 integer_limits(target).is_some_and(|(min, max)| (min..=max).contains(value))

@@ -4,6 +4,7 @@ mod arrow;
 mod blob;
 mod coerce;
 pub(crate) mod duration;
+mod exact;
 mod format;
 pub(crate) mod json;
 mod nested;
@@ -20,6 +21,7 @@ use uuid::Uuid;
 
 pub use self::arrow::column_type_of;
 pub(crate) use self::arrow::{canonical_type, cast_to_canonical, record_type};
+pub(crate) use self::exact::DURATION_FIELDS;
 pub use self::format::TextColumn;
 pub(crate) use self::nested::{field_position, json_name};
 pub(crate) use self::parse::{parse_boolean, parse_scalar};
@@ -27,6 +29,7 @@ use crate::error::Result;
 
 pub(crate) const MICROS_PER_DAY: i64 = 86_400_000_000;
 
+/// A parameter, or one value of a result.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     Null,
