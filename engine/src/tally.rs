@@ -3,6 +3,7 @@
 use std::ops::{AddAssign, Index};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::cell::{Cause, Cell, Kind, Life};
 use crate::error::Result;
@@ -53,7 +54,7 @@ pub(crate) fn tombstones_of<'a>(
         .chain(cells)
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
     by_kind: [u64; Kind::ALL.len()],
     /// How many of them NULLs and collection overwrites caused.
@@ -110,7 +111,7 @@ impl AddAssign for Counts {
 
 /// The tombstones in a stretch of keys. Tallies of neighbouring stretches can be joined, so the
 /// partitions at both ends are kept apart from the worst one between them.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
     pub counts: Counts,
     /// Whether reading other columns could give another count.

@@ -10,6 +10,7 @@ mod run;
 mod serve;
 mod verify;
 mod wire;
+mod workers;
 
 pub use dump::{dump, load};
 pub use peer_security::{PeerOptions, PeerSecurity};
@@ -19,6 +20,7 @@ pub use run::{Format, ScriptSource, run};
 pub use serve::{ServeOptions, serve};
 pub use verify::verify;
 pub use wire::Server;
+pub use workers::{Connections, WorkerOptions, serve_worker, work};
 
 /// An error outside any statement, with its hint.
 pub fn explain_error(error: barrow_sql::Error) -> anyhow::Error {

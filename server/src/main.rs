@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
-use barrow_server::{Format, ScriptSource, ServeOptions, explain_error};
+use barrow_server::{Format, ScriptSource, ServeOptions, WorkerOptions, explain_error};
 use barrow_sql::{Config, THREAD_STACK_BYTES};
 use clap::{Args, Parser, Subcommand};
 
@@ -84,6 +84,13 @@ enum Command {
         #[arg(long, value_name = "DIR|URL")]
         data: PathBuf,
     },
+    /// Run parts of queries for a server that was started with --workers.
+    Worker {
+        #[command(flatten)]
+        options: WorkerOptions,
+        #[command(flatten)]
+        settings: Settings,
+    },
 }
 
 #[derive(Args)]
@@ -124,6 +131,9 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Serve { options, settings } => {
             barrow_server::serve(&options, settings.read()?).map(|()| ExitCode::SUCCESS)
+        }
+        Command::Worker { options, settings } => {
+            barrow_server::work(&options, settings.read()?).map(|()| ExitCode::SUCCESS)
         }
         Command::Report { data } => barrow_server::report(&data).map(|()| ExitCode::SUCCESS),
         Command::Restore { data, backup } => {

@@ -19,7 +19,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::logging::{self, LogFormat};
 use crate::wire::Server;
-use crate::{explain_error, metrics};
+use crate::{Connections, PeerOptions, explain_error, metrics};
 
 /// How long a statement that cannot be canceled may hold up a shutdown.
 const SHUTDOWN_WAIT: Duration = Duration::from_secs(10);
@@ -49,6 +49,11 @@ pub struct ServeOptions {
     /// A loopback address and port for Prometheus metrics.
     #[arg(long, value_name = "ADDR")]
     metrics: Option<String>,
+    /// Processes started with barrow worker, to spread queries over.
+    #[arg(long, value_name = "ADDR,...", value_delimiter = ',', requires = "read_only")]
+    workers: Vec<String>,
+    #[command(flatten)]
+    peer_security: PeerOptions,
     #[arg(long, value_enum, default_value = "text")]
     log_format: LogFormat,
 }
@@ -66,10 +71,12 @@ pub fn serve(options: &ServeOptions, mut config: Config) -> anyhow::Result<()> {
         .zip(options.tls_key.as_deref())
         .map(tls_acceptor)
         .transpose()?;
+    let peer_security = options.peer_security.load()?;
+    for worker in &options.workers {
+        peer_security.endpoint(worker).context("--workers")?;
+    }
     logging::to_stderr(&["barrow_engine", "barrow_sql", "barrow_server"], options.log_format);
-    // Every segment and every connection keeps a file open.
-    let open_files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
+    allow_open_files();
 
     config.engine.run_blocking = |work| tokio::task::block_in_place(work);
     config.engine.read_only = options.read_only;
@@ -87,18 +94,24 @@ pub fn serve(options: &ServeOptions, mut config: Config) -> anyhow::Result<()> {
     }
     let files =
         options.files.as_deref().map(|files| shared_prefix(files, directory)).transpose()?;
-    let server = Server::new(database.clone(), tls, files);
-    let counted = server.clone();
-    let serve_metrics =
-        |address| metrics::serve(address, database, move || counted.connection_count());
-    let _metrics = options.metrics.as_deref().map(serve_metrics).transpose()?;
-
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_name("barrow-wire")
         .thread_stack_size(THREAD_STACK_BYTES)
         .max_blocking_threads(BLOCKING_THREADS_MAX)
         .enable_all()
         .build()?;
+    if !options.workers.is_empty() {
+        let connections = Connections::new(peer_security, runtime.handle().clone());
+        database
+            .use_workers(data, &options.workers, Arc::new(connections))
+            .map_err(explain_error)?;
+    }
+    let server = Server::new(database.clone(), tls, files);
+    let counted = server.clone();
+    let serve_metrics =
+        |address| metrics::serve(address, database, move || counted.connection_count());
+    let _metrics = options.metrics.as_deref().map(serve_metrics).transpose()?;
+
     let served = runtime.block_on(async {
         let listener = TcpListener::bind(&*addresses)
             .await
@@ -118,6 +131,12 @@ pub fn serve(options: &ServeOptions, mut config: Config) -> anyhow::Result<()> {
     });
     runtime.shutdown_timeout(Duration::from_secs(1));
     served
+}
+
+/// Every segment and every connection keeps a file open.
+pub(crate) fn allow_open_files() {
+    let open_files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
 }
 
 fn tls_acceptor((certificates, key): (&Path, &Path)) -> anyhow::Result<TlsAcceptor> {

@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 
 use barrow_engine::{ColumnType, ScalarType};
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, code};
 use crate::syntax;
 use crate::value::{MICROS_PER_DAY, Value, json, timeuuid};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Builtin {
     ToTimestamp,
     /// PostgreSQL's `to_timestamp`, for which a number is seconds and not milliseconds.

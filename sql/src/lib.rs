@@ -72,6 +72,9 @@ pub use value::Value;
 pub use {arrow, datafusion};
 
 // What the server and the commands need besides.
+#[cfg(feature = "workers")]
+#[doc(hidden)]
+pub use query::workers::{Messages, Transport, Worker, WorkerChannel};
 #[doc(hidden)]
 pub use {
     client::{Client, Origin},

@@ -58,11 +58,11 @@ pub(crate) struct Alarm {
 
 /// What one scan has passed so far.
 #[derive(Debug)]
-struct Read {
-    number: usize,
-    table: Arc<Table>,
-    tally: Tally,
-    live_rows: u64,
+pub(crate) struct Read {
+    pub number: usize,
+    pub table: Arc<Table>,
+    pub tally: Tally,
+    pub live_rows: u64,
 }
 
 /// A threshold, and whether it is the table's own. If so it limits what is read of that table;
@@ -117,7 +117,8 @@ impl MeteredScan {
         if (progress.0 > 0 || self.always_reports && progress.1 > 0)
             && self.reported.replace(progress) != Some(progress)
         {
-            self.may_abort = self.meter.report(self.number, &self.scan)?;
+            let (table, tally) = (&self.scan.snapshot().table, self.scan.tally());
+            self.may_abort = self.meter.report(self.number, table, tally, progress.1)?;
         }
         Ok(())
     }
@@ -213,9 +214,15 @@ impl Meter {
     }
 
     /// Returns whether a higher count could abort the scan.
-    fn report(&self, number: usize, scan: &Scan) -> Result<bool> {
-        let (table, State { reads, is_unlimited, lacks_default_limit, alarms, .. }) =
-            (&scan.snapshot().table, &mut *self.state.lock());
+    pub fn report(
+        &self,
+        number: usize,
+        table: &Arc<Table>,
+        tally: &Tally,
+        live_rows: u64,
+    ) -> Result<bool> {
+        let State { reads, is_unlimited, lacks_default_limit, alarms, .. } =
+            &mut *self.state.lock();
         let index =
             reads.binary_search_by_key(&number, |read| read.number).unwrap_or_else(|index| {
                 reads.insert(
@@ -224,9 +231,8 @@ impl Meter {
                 );
                 index
             });
-        reads[index].live_rows = scan.live_rows();
-
-        reads[index].tally.clone_from(scan.tally());
+        reads[index].live_rows = live_rows;
+        reads[index].tally.clone_from(tally);
 
         let pick = |thresholds: Thresholds| thresholds.failure;
         let set = self.limit(table, pick).threshold;
@@ -306,6 +312,20 @@ impl Meter {
 
     pub fn total(&self) -> Option<Total> {
         Total::of(self.state.lock().reads.iter(), self.shows_keys)
+    }
+}
+
+#[cfg(feature = "workers")]
+impl Meter {
+    /// Its scans report as they go, and it aborts none: that is for the coordinator's meter.
+    pub fn for_worker() -> Arc<Self> {
+        let never = Thresholds { warn: None, failure: Some(Threshold::Count(u64::MAX)) };
+        Self::new(never, never, Access::Admin, Interrupt::new())
+    }
+
+    /// Those that have reported since the last call.
+    pub fn take_reads(&self) -> Vec<Read> {
+        std::mem::take(&mut self.state.lock().reads)
     }
 }
 

@@ -9,7 +9,7 @@ use rand::{Rng, SeedableRng};
 use crate::harness::{Harness, Setup, seeds};
 
 #[derive(Clone)]
-struct Event {
+pub struct Event {
     /// Dense, sparse or extreme, by the seed.
     number: Option<i64>,
     label: Option<String>,
@@ -32,7 +32,7 @@ fn load(db: &mut Harness, table: &str, csv: impl Iterator<Item = String>) {
 }
 
 /// A segment, with later deletes and updates in another and in the memtable.
-fn events(seed: u64) -> (Harness, Events) {
+pub fn events(seed: u64) -> (Harness, Events) {
     let (mut setup, mut rng) = (Setup::new(), StdRng::seed_from_u64(seed));
     setup.config.engine.block_rows = 32;
     let mut db = setup.open();

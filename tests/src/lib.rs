@@ -25,3 +25,4 @@ mod transactions;
 mod types;
 mod views;
 mod wire;
+mod workers;

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, UInt32Array};
 use arrow::compute::{FilterBuilder, take};
 use arrow::error::ArrowError;
+use serde::{Deserialize, Serialize};
 
 pub(crate) use hints::{Hint, Hints};
 
@@ -37,7 +38,7 @@ const NEW_HINT_ENTRIES_MIN: usize = 64;
 const LONGER_HINT_ENTRIES_MIN: usize = 4;
 
 /// A column of a scan's result. The number is an index into [`Schema::columns`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Output {
     Value(usize),
     /// For a value that is not frozen, this and `Ttl` are lists with one for each element or field.

@@ -18,6 +18,8 @@ pub const THREAD_STACK_BYTES: usize = 64 << 20;
 pub(crate) struct Analytics {
     pub(super) state: SessionState,
     pub(super) threads: Threads,
+    #[cfg(feature = "workers")]
+    pub(super) cluster: std::sync::OnceLock<Arc<super::workers::Cluster>>,
 }
 
 /// A Tokio runtime that can be dropped anywhere.
@@ -50,7 +52,12 @@ impl Analytics {
                 .on_thread_start(barrow_engine::yield_to_requests)
                 .enable_time()
         })?;
-        Ok(Self { state: builder.build(), threads })
+        Ok(Self {
+            state: builder.build(),
+            threads,
+            #[cfg(feature = "workers")]
+            cluster: Default::default(),
+        })
     }
 }
 

@@ -129,7 +129,7 @@ impl AnalyzerRule for CheckedArithmetic {
 
 /// Applies its operators from left to right. Planning nested calls would take cubic time.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Checked {
+pub(super) struct Checked {
     name: String,
     operators: Vec<Operator>,
     signature: Signature,
@@ -150,6 +150,10 @@ impl Checked {
         };
         operators.push(operator);
         operands.push(right);
+        Self::function(operators).call(operands)
+    }
+
+    pub fn function(operators: Vec<Operator>) -> ScalarUDF {
         let name = operators
             .iter()
             .fold("checked".to_owned(), |name, operator| format!("{name}{operator}"));
@@ -158,7 +162,6 @@ impl Checked {
             operators,
             signature: Signature::variadic_any(Volatility::Immutable),
         })
-        .call(operands)
     }
 }
 

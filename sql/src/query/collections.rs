@@ -15,6 +15,7 @@ use datafusion::logical_expr::planner::{
 use datafusion::logical_expr::{
     Expr, ExprSchemable, GetFieldAccess, Operator, ReturnFieldArgs, binary_expr, lit,
 };
+use serde::{Deserialize, Serialize};
 use sqlparser::ast::BinaryOperator;
 
 use super::functions::{self, Kind, mismatch, type_of};
@@ -23,7 +24,7 @@ use crate::restriction::Comparison;
 use crate::syntax::SLICE;
 use crate::value::{Value, record_type};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Operation {
     Set,
     Map,

@@ -26,7 +26,7 @@ pub(super) fn float_extreme(function: Arc<AggregateUDF>) -> Arc<AggregateUDF> {
 
 impl AggregateUDFImpl for Extreme {
     fn name(&self) -> &str {
-        self.0.name()
+        if self.0.name() == "max" { "float_max" } else { "float_min" }
     }
 
     fn signature(&self) -> &Signature {
@@ -53,7 +53,7 @@ impl AggregateUDFImpl for Extreme {
         &self,
         arguments: AccumulatorArgs,
     ) -> Result<Box<dyn GroupsAccumulator>> {
-        let (is_max, data_type) = (self.name() == "max", arguments.return_type().clone());
+        let (is_max, data_type) = (self.0.name() == "max", arguments.return_type().clone());
         Ok(Box::new(Extremes { is_max, data_type, values: Vec::new() }))
     }
 

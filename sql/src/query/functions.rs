@@ -12,6 +12,7 @@ use datafusion::logical_expr::{
     Cast, ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
     Signature, TypeSignature, Volatility,
 };
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::collections;
 use crate::builtin::Builtin;
@@ -23,10 +24,10 @@ use crate::value::{Value, column_type_of};
 pub(super) const ANY_OF: &str = "equals_any";
 pub(super) const TUPLE_LITERAL: &str = "row";
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Kind {
     /// A cast that reads or writes text as literals and results do.
-    Convert(DataType),
+    Convert(#[serde(serialize_with = "spell_type", deserialize_with = "parse_type")] DataType),
     Builtin(Builtin),
     Collection(collections::Operation),
     /// Bytes that sort as the value does in a key.
@@ -49,6 +50,14 @@ pub(super) enum Kind {
     CellProperty,
 }
 
+fn spell_type<S: Serializer>(data_type: &DataType, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(data_type)
+}
+
+fn parse_type<'a, D: Deserializer<'a>>(from: D) -> Result<DataType, D::Error> {
+    String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Function {
     name: String,
@@ -56,6 +65,7 @@ struct Function {
     signature: Signature,
 }
 
+/// Workers find a function by its name, so two kinds must not share one.
 pub(super) fn function(name: &str, kind: Kind) -> Arc<ScalarUDF> {
     let signature = match kind {
         Kind::RandomUuid => Signature::nullary(Volatility::Volatile),
@@ -98,7 +108,11 @@ pub(super) fn named(name: &str) -> Option<Arc<ScalarUDF>> {
 /// The kind and the arguments of a call to one of these functions.
 pub(super) fn as_call(expr: &Expr) -> Option<(&Kind, &[Expr])> {
     let Expr::ScalarFunction(call) = expr else { return None };
-    Some((&call.func.inner().downcast_ref::<Function>()?.kind, &call.args))
+    Some((kind_of(&call.func)?, &call.args))
+}
+
+pub(super) fn kind_of(function: &ScalarUDF) -> Option<&Kind> {
+    Some(&function.inner().downcast_ref::<Function>()?.kind)
 }
 
 /// The value of a literal, or of literals put together, before anything has given it a type.
@@ -137,7 +151,7 @@ pub(super) fn constant(expr: &Expr) -> Result<Option<Value>> {
 }
 
 pub(super) fn convert(target: DataType) -> Arc<ScalarUDF> {
-    function("convert", Kind::Convert(target))
+    function(&format!("convert<{target}>"), Kind::Convert(target))
 }
 
 pub(super) fn builtin(builtin: Builtin, argument: Expr) -> Expr {

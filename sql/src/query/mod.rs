@@ -26,10 +26,13 @@ mod resolver;
 mod running;
 mod scan;
 pub(crate) mod sql_tree;
+mod step;
 mod sum;
 mod system_views;
 mod ties;
 mod times;
+#[cfg(feature = "workers")]
+pub(crate) mod workers;
 mod yielding;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -58,6 +61,9 @@ pub(crate) use system_views::system_view_schemas;
 
 use self::names::ResultNames;
 use self::resolver::Resolver;
+use self::step::Plan;
+#[cfg(feature = "workers")]
+use self::workers::task_number;
 use crate::binder::{Binder, parameter_index};
 use crate::error::{Error, Result, code};
 use crate::execution::Execution;
@@ -106,6 +112,20 @@ fn rewrite_expressions(
         let name = names.save(&expr);
         Ok(expr.transform_up(|expr| rewrite(expr, &schema))?.update_data(|expr| name.restore(expr)))
     })
+}
+
+fn optimize(plan: &LogicalPlan, state: &SessionState) -> DataFusionResult<LogicalPlan> {
+    let plan = key_order::remove_sorts(state.optimize(plan)?)?;
+    grouping::join::aggregate_first(plan, &Context::of(state))
+}
+
+fn physical_plan(plan: &LogicalPlan, state: &SessionState) -> DataFusionResult<Plan> {
+    futures::executor::block_on(state.query_planner().create_physical_plan(plan, state))
+}
+
+#[cfg(not(feature = "workers"))]
+fn task_number(_: &Arc<datafusion::execution::TaskContext>) -> usize {
+    0
 }
 
 /// Makes an error of a panic in the planner, so that it ends one statement and not a connection.
@@ -226,21 +246,25 @@ impl Query {
             statistics: execution.shared.statistics.clone(),
         };
 
-        let mut state: SessionState = execution.shared.analytics()?.state.clone();
+        let analytics = execution.shared.analytics()?;
+        let mut state: SessionState = analytics.state.clone();
+        state.config_mut().set_extension(Arc::new(context));
         state.mark_start_execution();
         state.execution_props_mut().query_execution_start_time =
             chrono::DateTime::from_timestamp_micros(execution.inputs(engine.now()).now.0);
 
         let plan = self.rewritten(Some(execution.parameters))?;
-        let plan = crate::pg_catalog::analytics::attach(plan, execution)?;
-        let plan = key_order::remove_sorts(state.optimize(&plan)?)?;
-        let plan = grouping::join::aggregate_first(plan, &context)?;
-        state.config_mut().set_extension(Arc::new(context));
+        let unoptimized = crate::pg_catalog::analytics::attach(plan, execution)?;
+        let plan = optimize(&unoptimized, &state)?;
+        #[cfg(feature = "workers")]
+        if let Some(cluster) = analytics.cluster.get()
+            && let Some((plan, state)) = cluster.plan(&unoptimized, &plan, &state)?
+        {
+            return Ok(Physical { plan, task_context: state.task_ctx(), pins });
+        }
         if key_order::follows_scan_order(&plan) {
             state.config_mut().options_mut().execution.target_partitions = 1;
         }
-        let plan =
-            futures::executor::block_on(state.query_planner().create_physical_plan(&plan, &state))?;
-        Ok(Physical { plan, task_context: state.task_ctx(), pins })
+        Ok(Physical { plan: physical_plan(&plan, &state)?, task_context: state.task_ctx(), pins })
     }
 }

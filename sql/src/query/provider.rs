@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use barrow_engine::{Filter, Output, Projection, Snapshot, Table};
 use datafusion::catalog::{Session, TableProvider};
@@ -15,10 +15,12 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::Context;
 use super::pruning::Predicates;
 use super::pushdown::{self, Predicate};
-use super::scan::{ScanExec, ScanSpec};
-use crate::direct::output_field;
+use super::scan::{ScanExec, ScanSpec, output_schema};
 use crate::meter::Meter;
 use crate::restriction::Restrictions;
+
+/// Workers cut a scan into more splits than it is planned with, and each needs a number.
+const SPLITS_MAX: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Provider {
@@ -34,9 +36,7 @@ impl Provider {
     pub fn new(table: Arc<Table>, extra: Vec<Output>) -> Self {
         let outputs: Vec<_> =
             (0..table.schema.columns.len()).map(Output::Value).chain(extra).collect();
-        let fields: Vec<_> =
-            outputs.iter().map(|output| output_field(*output, &table.schema)).collect();
-        Self { table, outputs, schema: Arc::new(ArrowSchema::new(fields)), reversed: false }
+        Self { schema: output_schema(&outputs, &table.schema), table, outputs, reversed: false }
     }
 
     pub fn of(scan: &TableScan) -> Option<Self> {
@@ -75,11 +75,6 @@ impl Provider {
             predicate.conjuncts().map(|expr| (expr.clone(), predicate.inputs().to_vec()))
         });
         let pruning = Predicates(conjuncts.collect());
-        let filter_text = pruning
-            .0
-            .iter()
-            .map(|(expr, _)| expr.to_string())
-            .reduce(|left, right| format!("{left} AND {right}"));
 
         let indexes = projection.cloned().unwrap_or_else(|| (0..self.outputs.len()).collect());
         let outputs: Vec<_> = indexes.iter().map(|index| self.outputs[*index]).collect();
@@ -89,19 +84,19 @@ impl Provider {
             projection: Projection::new(
                 table,
                 outputs.clone(),
-                predicate.map(|predicate| Box::new(predicate) as Box<dyn Filter>),
+                predicate.clone().map(|predicate| Box::new(predicate) as Box<dyn Filter>),
             ),
             ranges: selection.ranges.into_vec(),
             splits_max,
             reversed: self.reversed,
             limit,
             meter: meter.clone(),
-            first_number: meter.number_scans(splits_max),
-            filter_text,
+            first_number: meter.number_scans(SPLITS_MAX),
+            predicate,
             outputs,
             pruning,
         };
-        Ok(Arc::new(ScanExec::new(spec, self.schema.project(&indexes)?.into())))
+        Ok(Arc::new(ScanExec::new(spec)))
     }
 }
 

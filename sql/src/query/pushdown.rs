@@ -120,11 +120,12 @@ pub(super) fn narrow(alternatives: &mut Vec<Restrictions>, expr: &Expr, schema: 
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Predicate {
-    inputs: Vec<Output>,
-    schema: SchemaRef,
+    pub inputs: Vec<Output>,
+    pub schema: SchemaRef,
     /// Each with whether it can fail or is slow, and so sees only the rows that the others took.
-    conjuncts: Vec<(Arc<dyn PhysicalExpr>, bool)>,
+    pub conjuncts: Vec<(Arc<dyn PhysicalExpr>, bool)>,
 }
 
 impl Predicate {

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::Poll;
 
-use arrow::datatypes::SchemaRef;
-use barrow_engine::{KeyRange, Output, Projection, Scan, Snapshot};
+use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
+use barrow_engine::{KeyRange, Output, Projection, Scan, Schema, Snapshot};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
@@ -18,10 +18,13 @@ use datafusion::physical_plan::filter_pushdown::{
 };
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
+    DisplayAs, DisplayFormatType, EmptyRecordBatchStream, ExecutionPlan, Partitioning,
+    PlanProperties, StatisticsArgs,
 };
 
 use super::pruning::Predicates;
+use super::pushdown::Predicate;
+use crate::direct::output_field;
 use crate::meter::{Meter, MeteredScan};
 use crate::response::record_batch;
 
@@ -33,13 +36,15 @@ pub(super) struct ScanSpec {
     pub snapshot: Snapshot,
     pub projection: Arc<Projection>,
     pub ranges: Vec<KeyRange>,
+    /// Among all the tasks that share the scan.
     pub splits_max: usize,
     pub reversed: bool,
     pub limit: Option<usize>,
     pub meter: Arc<Meter>,
     /// The meter's number for the first split.
     pub first_number: usize,
-    pub filter_text: Option<String>,
+    /// The projection's filter.
+    pub predicate: Option<Predicate>,
     pub outputs: Vec<Output>,
     pub pruning: Predicates,
 }
@@ -49,36 +54,52 @@ pub(super) struct ScanExec {
     properties: Arc<PlanProperties>,
 }
 
+pub(super) fn output_schema(outputs: &[Output], table: &Schema) -> SchemaRef {
+    let fields = outputs.iter().map(|output| output_field(*output, table));
+    Arc::new(ArrowSchema::new(Vec::from_iter(fields)))
+}
+
 impl ScanSpec {
-    fn splits(&self) -> Vec<MeteredScan> {
-        let scans =
-            Scan::split(&self.snapshot, &self.projection, self.ranges.clone(), self.splits_max);
-        let metered = |(scan, number): (Scan, _)| {
-            MeteredScan::new(
-                scan.ordered(self.reversed, self.limit).pruned_by(self.pruning.clone()),
-                self.meter.clone(),
-                number,
-                true,
-            )
-        };
-        scans.into_iter().zip(self.first_number..).map(metered).collect()
+    /// Up to `count` of them, in key order.
+    pub fn scans(&self, count: usize) -> Vec<Scan> {
+        Scan::split(&self.snapshot, &self.projection, self.ranges.clone(), count)
     }
 }
 
 impl ScanExec {
-    pub fn new(spec: ScanSpec, schema: SchemaRef) -> Self {
-        let partitioning = Partitioning::UnknownPartitioning(spec.splits().len());
+    pub fn new(spec: ScanSpec) -> Self {
+        let partitions = spec.scans(spec.splits_max).len();
+        Self::with_partitions(spec, partitions)
+    }
+
+    /// Each task reads so many splits, one for each partition.
+    pub fn with_partitions(spec: ScanSpec, partitions: usize) -> Self {
         let properties = PlanProperties::new(
-            EquivalenceProperties::new(schema),
-            partitioning,
+            EquivalenceProperties::new(output_schema(&spec.outputs, spec.snapshot.schema())),
+            Partitioning::UnknownPartitioning(partitions),
             EmissionType::Incremental,
             Boundedness::Bounded,
         );
         Self { spec, properties: Arc::new(properties) }
     }
 
+    pub fn partitions(&self) -> usize {
+        self.properties.partitioning.partition_count()
+    }
+
+    /// In the order of their rows.
     pub fn splits(&self) -> Vec<MeteredScan> {
-        self.spec.splits()
+        let ScanSpec { reversed, limit, pruning, meter, first_number, .. } = &self.spec;
+        let metered = |(scan, number): (Scan, _)| {
+            let scan = scan.ordered(*reversed, *limit).pruned_by(pruning.clone());
+            MeteredScan::new(scan, meter.clone(), number, true)
+        };
+        let scans = self.spec.scans(self.spec.splits_max).into_iter();
+        let mut splits: Vec<_> = scans.zip(*first_number..).map(metered).collect();
+        if *reversed {
+            splits.reverse();
+        }
+        splits
     }
 }
 
@@ -90,13 +111,16 @@ impl fmt::Debug for ScanExec {
 
 impl DisplayAs for ScanExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let ScanSpec { snapshot, ranges, reversed, limit, filter_text, .. } = &self.spec;
+        let ScanSpec { snapshot, ranges, reversed, limit, predicate, .. } = &self.spec;
         let columns: Vec<_> =
             self.schema().fields().iter().map(|field| field.name().clone()).collect();
         write!(f, "Scan of {}: columns=[{}]", snapshot.table.name, columns.join(", "))?;
         let details = [
             (*ranges != [KeyRange::all()]).then(|| format!("key_ranges={}", ranges.len())),
-            filter_text.as_ref().map(|filter| format!("filter={filter}")),
+            predicate.as_ref().map(|predicate| {
+                let conjuncts = Vec::from_iter(predicate.conjuncts().map(ToString::to_string));
+                format!("filter={}", conjuncts.join(" AND "))
+            }),
             reversed.then(|| "in reverse".into()),
             limit.map(|limit| format!("limit={limit}")),
         ];
@@ -158,11 +182,11 @@ impl ExecutionPlan for ScanExec {
         _: &[Arc<Statistics>],
         args: &StatisticsArgs,
     ) -> Result<Arc<Statistics>> {
-        let ScanSpec { snapshot, ranges, limit, filter_text, .. } = &self.spec;
-        let shares = args.partition().map_or(1, |_| self.properties.partitioning.partition_count());
+        let ScanSpec { snapshot, ranges, limit, predicate, .. } = &self.spec;
+        let shares = args.partition().map_or(1, |_| self.partitions());
         let rows = snapshot.estimate_rows(ranges) as usize
             / shares
-            / if filter_text.is_some() { 5 } else { 1 };
+            / if predicate.is_some() { 5 } else { 1 };
         let rows = rows.min(limit.unwrap_or(usize::MAX));
         let row_bytes: usize = self
             .schema()
@@ -178,8 +202,16 @@ impl ExecutionPlan for ScanExec {
         ))
     }
 
-    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (mut scan, schema) = (self.splits().swap_remove(partition), self.schema());
+    fn execute(
+        &self,
+        partition: usize,
+        task: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let (split, schema) =
+            (super::task_number(&task) * self.partitions() + partition, self.schema());
+        let Some(mut scan) = self.splits().into_iter().nth(split) else {
+            return Ok(Box::pin(EmptyRecordBatchStream::new(schema)));
+        };
         let batches = futures::stream::poll_fn(move |context| {
             for _ in 0..EMPTY_WINDOWS_PER_TURN {
                 let Some(batch) = scan.next_batch()? else { return Poll::Ready(None) };

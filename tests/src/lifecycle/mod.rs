@@ -46,7 +46,7 @@ impl Harness {
 
     /// Runs each statement a second after the one before.
     #[track_caller]
-    fn run_in_turn(&mut self, statements: &str) {
+    pub fn run_in_turn(&mut self, statements: &str) {
         for sql in statements.split(';') {
             self.advance(1);
             self.run(sql);

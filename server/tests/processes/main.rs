@@ -1,0 +1,6 @@
+//! Several `barrow` processes at once, and a real S3 server, all on loopback.
+
+mod barrow;
+mod s3;
+mod seaweed;
+mod workers;
