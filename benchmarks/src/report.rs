@@ -72,7 +72,8 @@ pub fn table(rows: &[Row]) -> String {
         let Target { label, rival_measures, ratio: wanted, .. } = &row.target;
         let (against, theirs) = match &row.rival {
             Some((System::Barrow, samples)) if rival_measures.len() > 1 => {
-                ("compacted", figure(label, samples))
+                let state = rival_measures[0].rsplit_once(", ").map(|(_, state)| state);
+                (state.unwrap_or("compacted"), figure(label, samples))
             }
             Some((System::Barrow, samples)) => (rival_measures[0].as_str(), figure(label, samples)),
             Some((system, samples)) => (system.name(), figure(label, samples)),

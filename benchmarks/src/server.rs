@@ -103,6 +103,11 @@ fn jvm_arguments(jars: &Path) -> Vec<String> {
     exports.chain(opens).chain(rest).collect()
 }
 
+fn spawn(command: &mut Command, directory: &Path) -> Result<Child> {
+    let log = File::create(directory.join("log"))?;
+    Ok(command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?)
+}
+
 impl Server {
     /// `settings` are Barrow's `name=value`, or lines for Cassandra's YAML.
     pub async fn start(
@@ -179,13 +184,40 @@ impl Server {
                 ]);
             }
         }
-        let log = File::create(directory.path().join("log"))?;
-        let process = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?;
+        let process = spawn(&mut command, directory.path())?;
         let mut server =
             Self { system, command, process, directory, port, session: None, nodetool };
         server.wait_until_ready().await?;
         run_on(if cores == Cores::Both { "0,1" } else { "1" })?;
         Ok(server)
+    }
+
+    /// Any command of Barrow's that listens.
+    pub async fn start_barrow(
+        options: &Options,
+        cores: &str,
+        arguments: &[String],
+    ) -> Result<Self> {
+        let (directory, port) = (tempfile::tempdir()?, free_port()?);
+        let mut command = Command::new("taskset");
+        command.args(["--cpu-list", cores]).arg(&options.barrow).args(arguments);
+        command
+            .args(["--set=tombstone_failure_threshold=off", &format!("--listen=127.0.0.1:{port}")]);
+        let (system, process) = (System::Barrow, spawn(&mut command, directory.path())?);
+        let mut server =
+            Self { system, command, process, directory, port, session: None, nodetool: Vec::new() };
+        server.wait_until_ready().await.map(|()| server)
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    pub fn stop_and_back_up(&mut self, options: &Options) -> Result<PathBuf> {
+        self.stop(Signal::INT)?;
+        let mut command = Command::new(&options.barrow);
+        command.args(["run", "--data=data", "-c", "BACKUP TO 'backup'"]);
+        succeed(command.current_dir(&self.directory)).map(|_| self.directory.path().join("backup"))
     }
 
     async fn wait_until_ready(&mut self) -> Result<()> {
@@ -202,7 +234,9 @@ impl Server {
     }
 
     async fn try_connect(&mut self) -> Result<()> {
-        if self.system != System::Cassandra {
+        if self.command.get_args().any(|argument| argument == "worker") {
+            return Ok(std::net::TcpStream::connect(self.address()).map(drop)?);
+        } else if self.system != System::Cassandra {
             return Wire::connect(self.port).await.map(drop);
         }
         let profile =

@@ -4,6 +4,7 @@ use crate::System::{self, Barrow, Cassandra, Duckdb, Postgres, Rocksdb, RocksdbC
 use crate::workloads::analytics::QUERIES;
 use crate::workloads::shapes::SHAPES;
 use crate::workloads::steady;
+use crate::workloads::workers::{self, ALONE, ONE, TWO};
 
 const SERVED_PEERS: &[System] = &[Postgres, Cassandra];
 
@@ -94,6 +95,27 @@ fn analytics(targets: &mut Vec<Target>) {
     });
 }
 
+fn scale_out(targets: &mut Vec<Target>) {
+    for (name, _) in workers::queries() {
+        let two = versus(format!("{name}, {TWO}"), &[Barrow], None);
+        targets.push(Target { rival_measures: vec![format!("{name}, {ONE}")], ..two });
+        targets.push(versus(format!("{name}, {TWO}, bytes"), &[], None));
+    }
+    let cases = [("", ONE, Some(1.5)), (", cold", ONE, None), ("", ALONE, None)];
+    for (state, rival, ratio) in cases {
+        // As in the other mean, the count stays out.
+        let all = |setup| {
+            workers::queries().skip(1).map(|(name, _)| format!("{name}{state}, {setup}")).collect()
+        };
+        let label = format!("analytics{state}, {TWO}, geometric mean");
+        targets.push(Target {
+            measures: all(TWO),
+            rival_measures: all(rival),
+            ..versus(label, &[Barrow], ratio)
+        });
+    }
+}
+
 fn language(targets: &mut Vec<Target>) {
     let measures = [
         "write a list of 10",
@@ -156,6 +178,7 @@ pub fn all() -> Vec<Target> {
     language(&mut targets);
     steady_traffic(&mut targets);
     analytics(&mut targets);
+    scale_out(&mut targets);
     targets.extend([
         within("busy point read, p99", 5.0, "idle point read, p99"),
         versus("busy point read, p99", &[Postgres], 1.0),

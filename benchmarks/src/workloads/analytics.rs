@@ -12,6 +12,10 @@ use crate::{Options, System};
 
 const ROWS: i64 = 10_000_000;
 const DEVICE_COLUMNS: &str = "id bigint, region text, PRIMARY KEY (id)";
+pub const CHANGES: [&str; 2] = [
+    "DELETE FROM events WHERE user_id % 10 = 0",
+    "UPDATE events SET amount = amount + 1 WHERE user_id % 20 = 1",
+];
 
 /// The first can be answered from metadata, and so stays out of the mean.
 pub const QUERIES: [(&str, &str); 10] = [
@@ -41,6 +45,11 @@ fn devices() -> impl Iterator<Item = Row> {
         .map(|id| vec![Field::Int(id), Field::Text(format!("region-{}", below(id, 20)))])
 }
 
+pub async fn create_tables(client: &mut Client) -> Result<()> {
+    client.create("events", EVENT_COLUMNS, "", (0..ROWS).map(event)).await?;
+    client.create("devices", DEVICE_COLUMNS, "", devices()).await
+}
+
 enum Subject {
     Served(Box<Server>, Client),
     Duck { python: PathBuf, directory: tempfile::TempDir, process: Child },
@@ -60,8 +69,7 @@ impl Subject {
         if system != System::Duckdb {
             let server = Server::start(options, system, Cores::Both, &[]).await?;
             let mut client = server.connect().await?;
-            client.create("events", EVENT_COLUMNS, "", (0..ROWS).map(event)).await?;
-            client.create("devices", DEVICE_COLUMNS, "", devices()).await?;
+            create_tables(&mut client).await?;
             return Ok(Self::Served(server.into(), client));
         }
         run_on("0,1")?;
@@ -151,8 +159,9 @@ impl Subject {
 
 pub async fn run(options: &Options, recorder: &mut Recorder<'_>) -> Result<()> {
     let mut subject = Subject::load(options, recorder.system).await?;
-    subject.run("DELETE FROM events WHERE user_id % 10 = 0").await?;
-    subject.run("UPDATE events SET amount = amount + 1 WHERE user_id % 20 = 1").await?;
+    for change in CHANGES {
+        subject.run(change).await?;
+    }
     if let (System::Barrow, Subject::Served(server, _)) = (recorder.system, &subject) {
         server.wait_until_idle().await?;
         subject.measure(", uncompacted", recorder).await?;

@@ -9,6 +9,7 @@ mod queue;
 pub mod shapes;
 pub mod steady;
 mod views;
+pub mod workers;
 
 use anyhow::Result;
 
@@ -48,6 +49,8 @@ pub enum Workload {
     Scale,
     /// Other keys, widths and sizes.
     Shapes,
+    /// Analytics on a backup, with two workers against one.
+    Workers,
 }
 
 impl Workload {
@@ -66,7 +69,7 @@ impl Workload {
             Self::Disk | Self::Steady => &[Barrow, Cassandra],
             Self::Embedded => &[Barrow, Rocksdb, RocksdbConverting],
             Self::Analytics => &[Barrow, Duckdb, Postgres],
-            Self::Scale => &[Barrow],
+            Self::Scale | Self::Workers => &[Barrow],
         }
     }
 
@@ -89,6 +92,7 @@ impl Workload {
             Self::Embedded => embedded::run(options, recorder).await,
             Self::Analytics => analytics::run(options, recorder).await,
             Self::Scale => bulk::scale(options, recorder).await,
+            Self::Workers => workers::run(options, recorder).await,
             Self::Shapes => shapes::run(&server().await?, recorder).await,
         }
     }
