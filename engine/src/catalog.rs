@@ -226,6 +226,7 @@ impl Core {
         // Only now: until the switch, a crash would have needed them. Open readers keep reading.
         for Switch { table, old, removed, purges, .. } in &switches {
             table.holders.lock().note_replaced(old, *purges);
+            table.note_processes(&self.directory, *purges);
             self.discard_files(old, |id| removed.contains(&id));
         }
         self.note_files_changed(frozen.iter().map(|memtable| memtable.bytes()).sum());

@@ -1,10 +1,12 @@
-//! Who, apart from a table's own files, holds its data: open readers and open transactions.
+//! Who, apart from a table's own files, holds its data: open readers, open transactions and other
+//! processes.
 
 use std::fmt;
 use std::sync::{Arc, Weak};
 
 use crate::cell::{Cause, Deletion};
 use crate::changes::{self, Changes};
+use crate::directory::Directory;
 use crate::snapshot::Snapshot;
 use crate::span::{self, Level, Span};
 use crate::table::{Files, Table};
@@ -40,6 +42,9 @@ pub(crate) struct Holders {
     pending: Vec<(Weak<()>, Vec<Span>)>,
     /// Those of them that were open at the last purge.
     transactions_behind: Vec<Weak<()>>,
+    /// The directory, if a process was reading it at a purge and it has not been found free since.
+    /// Readers share one lock, so one that overlaps the first is taken for it.
+    read_behind: Option<Arc<Directory>>,
 }
 
 impl Holders {
@@ -94,6 +99,11 @@ impl Snapshot {
     }
 }
 
+/// In doubt, it is.
+fn is_read(directory: &Arc<Directory>) -> bool {
+    directory.fs.is_shared(&directory.root).unwrap_or(true)
+}
+
 impl Table {
     /// Those that began before a purge, each with the files that it reads.
     pub(crate) fn readers_behind(&self) -> Vec<(Holder, Arc<Files>)> {
@@ -113,6 +123,19 @@ impl Table {
     /// Whether one that had backdated writes before a purge is still open.
     pub(crate) fn has_transaction_behind(&self) -> bool {
         self.holders.lock().transactions_behind.iter().any(|open| open.strong_count() > 0)
+    }
+
+    /// For after each change of its files.
+    pub(crate) fn note_processes(&self, directory: &Arc<Directory>, by_purge: bool) {
+        let behind = &mut self.holders.lock().read_behind;
+        *behind = behind.take().or_else(|| by_purge.then(|| directory.clone())).filter(is_read);
+    }
+
+    /// Whether another process may still read what a purge removed.
+    pub(crate) fn has_process_behind(&self) -> bool {
+        let behind = &mut self.holders.lock().read_behind;
+        *behind = behind.take().filter(is_read);
+        behind.is_some()
     }
 
     /// Sorted, disjoint pieces, each with the least timestamp that may yet be committed there.

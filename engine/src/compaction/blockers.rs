@@ -209,6 +209,12 @@ impl Snapshot {
                 expected_at: None,
             });
         }
+        blockers.extend(self.table.has_process_behind().then(|| PurgeBlocker {
+            segment: None,
+            reason: Reason::Reader,
+            blocker: Some(Holder::Process.to_string()),
+            expected_at: None,
+        }));
         for (reader, files) in self.table.readers_behind() {
             let is_gone = |id: &FileId| self.files.segments.iter().all(|kept| kept.entry.id != *id);
             let ids = files.segments.iter().map(|segment| segment.entry.id);
