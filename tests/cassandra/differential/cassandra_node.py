@@ -38,16 +38,19 @@ class CassandraNode:
 
 
 @contextmanager
-def start_cassandra(jars: Path) -> Iterator[CassandraNode]:
+def start_cassandra(
+    jars: Path, template: Path = NODE_FILES / "cassandra.yaml", *jvm_flags: str
+) -> Iterator[CassandraNode]:
     with TemporaryDirectory(prefix="cassandra-") as name:
         directory = Path(name)
         port = free_port()
-        config = (NODE_FILES / "cassandra.yaml").read_text()
+        config = template.read_text()
         config = config.replace("@PORT@", str(port)).replace("@STORAGE_PORT@", str(free_port()))
         (directory / "cassandra.yaml").write_text(config)
         command = [
             "java",
             f"@{NODE_FILES / 'jvm.options'}",
+            *jvm_flags,
             f"-javaagent:{next(jars.glob('jamm-*.jar'))}",
             f"-Dlogback.configurationFile={NODE_FILES / 'logback.xml'}",
             f"-Dcassandra.config=file://{directory}/cassandra.yaml",
