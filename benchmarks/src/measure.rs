@@ -15,7 +15,7 @@ use crate::server::Server;
 pub const SAMPLES: usize = 5;
 const SAMPLE_TIME: Duration = Duration::from_millis(300);
 const LOAD_SAMPLE_TIME: Duration = Duration::from_secs(1);
-/// Long enough for the JVM to compile the paths in use, on one core.
+/// Long enough for one JVM to compile the paths in use, on one core.
 const JVM_WARM_UP: Duration = Duration::from_secs(12);
 
 #[derive(Default)]
@@ -99,8 +99,12 @@ impl Recorder<'_> {
         Ok(())
     }
 
-    fn sample_times(&self, each: Duration) -> impl Iterator<Item = Duration> + use<> {
-        [if self.system == System::Cassandra { JVM_WARM_UP } else { each }]
+    fn sample_times(
+        &self,
+        each: Duration,
+        servers: usize,
+    ) -> impl Iterator<Item = Duration> + use<> {
+        [if self.system == System::Cassandra { JVM_WARM_UP * servers as u32 } else { each }]
             .into_iter()
             .chain([each; SAMPLES])
     }
@@ -112,7 +116,7 @@ impl Recorder<'_> {
         mut step: impl AsyncFnMut() -> Result<f64>,
     ) -> Result<()> {
         let mut samples = Vec::new();
-        for time in self.sample_times(SAMPLE_TIME) {
+        for time in self.sample_times(SAMPLE_TIME, 1) {
             let (start, mut seconds, mut steps) = (Instant::now(), 0.0, 0.0);
             while start.elapsed() < time {
                 (seconds, steps) = (seconds + step().await?, steps + 1.0);
@@ -126,15 +130,25 @@ impl Recorder<'_> {
     /// Records the seconds per call, and the 99th percentile of a request's wait. Returns how many
     /// calls were made.
     pub async fn load(&mut self, measure: &str, server: &Server, load: Load<'_>) -> Result<i64> {
+        self.load_on(measure, std::slice::from_ref(server), load).await
+    }
+
+    /// With the connections dealt out among the servers.
+    pub async fn load_on(
+        &mut self,
+        measure: &str,
+        servers: &[Server],
+        load: Load<'_>,
+    ) -> Result<i64> {
         let mut clients = Vec::new();
-        for _ in 0..load.connections {
+        for server in servers.iter().cycle().take(load.connections) {
             let mut client = server.connect().await?;
             let statement =
                 if let Some(sql) = load.prepared { Some(client.prepare(sql).await?) } else { None };
             clients.push((client, statement));
         }
         let (next_call, mut per_call, mut p99) = (Cell::new(0), Vec::new(), Vec::new());
-        for time in self.sample_times(LOAD_SAMPLE_TIME) {
+        for time in self.sample_times(LOAD_SAMPLE_TIME, servers.len()) {
             let (start, first_call, next_call, load) =
                 (Instant::now(), next_call.get(), &next_call, &load);
             let connections = clients.iter_mut().map(|(client, statement)| async move {

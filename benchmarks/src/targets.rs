@@ -3,8 +3,8 @@
 use crate::System::{self, Barrow, Cassandra, Duckdb, Postgres, Rocksdb, RocksdbConverting};
 use crate::workloads::analytics::QUERIES;
 use crate::workloads::shapes::SHAPES;
-use crate::workloads::steady;
 use crate::workloads::workers::{self, ALONE, ONE, TWO};
+use crate::workloads::{replicas, steady};
 
 const SERVED_PEERS: &[System] = &[Postgres, Cassandra];
 
@@ -116,6 +116,19 @@ fn scale_out(targets: &mut Vec<Target>) {
     }
 }
 
+fn replica_sets(targets: &mut Vec<Target>) {
+    for measure in ["quorum point read", "quorum upsert"] {
+        targets.push(versus(measure, &[Cassandra], 2.0));
+        targets.push(versus(format!("{measure}, one connection"), &[Cassandra], None));
+    }
+    targets.extend([
+        versus("quorum 100-row slice", &[Cassandra], None),
+        versus(replicas::JOIN, &[], None),
+        versus(replicas::REPAIR, &[], None),
+        within(replicas::REPAIR_BYTES, 0.02, replicas::REPLICA_BYTES),
+    ]);
+}
+
 fn language(targets: &mut Vec<Target>) {
     let measures = [
         "write a list of 10",
@@ -179,6 +192,7 @@ pub fn all() -> Vec<Target> {
     steady_traffic(&mut targets);
     analytics(&mut targets);
     scale_out(&mut targets);
+    replica_sets(&mut targets);
     targets.extend([
         within("busy point read, p99", 5.0, "idle point read, p99"),
         versus("busy point read, p99", &[Postgres], 1.0),

@@ -5,22 +5,24 @@ use anyhow::{Result, ensure};
 use crate::System;
 use crate::client::Client;
 use crate::data::{
-    Digest, Digests, EVENT_COLUMNS, Field, SLICED_COLUMNS, below, event, ints, shuffled,
+    Digest, Digests, EVENT_COLUMNS, Field, Row, SLICED_COLUMNS, below, event, ints, shuffled,
     sliced_row, text,
 };
 use crate::measure::{Load, Recorder};
 use crate::server::Server;
 
-const ROWS: i64 = 2_000_000;
+pub const ROWS: i64 = 2_000_000;
 const PARTITION_ROWS: i64 = 1000;
-const SELECT: &str = "SELECT v FROM kv WHERE k = $1";
+pub const SELECT: &str = "SELECT v FROM kv WHERE k = $1";
+pub const SLICE: &str = "SELECT c, v FROM sliced WHERE k = $1 AND c >= $2 AND c < $3";
+pub const UPSERT: &str = "INSERT INTO kv (k, v) VALUES ($1, $2)";
 
-fn value(n: i64) -> Field {
+pub fn value(n: i64) -> Field {
     Field::Text(text(n))
 }
 
 /// Returns the digests of the values.
-async fn create_kv(client: &mut Client) -> Result<Digests> {
+pub async fn create_kv(client: &mut Client) -> Result<Digests> {
     client
         .create(
             "kv",
@@ -32,17 +34,24 @@ async fn create_kv(client: &mut Client) -> Result<Digests> {
     Ok(Digests::new(ROWS, |k| Some(vec![value(k)])))
 }
 
+/// Returns the digests of the rows that a slice returns.
+pub async fn create_sliced(client: &mut Client) -> Result<Digests> {
+    let rows = (0..ROWS / 2).map(|n| sliced_row(n / PARTITION_ROWS, n));
+    client.create("sliced", SLICED_COLUMNS, "", rows).await?;
+    Ok(Digests::new(ROWS / 2, |n| Some(sliced_row(0, n).split_off(1))))
+}
+
+/// The parameters and the answer of slice number `n`.
+pub fn slice(n: i64, slices: &Digests) -> (Row, Digest) {
+    let k = below(2 * n, ROWS / 2 / PARTITION_ROWS);
+    let start = k * PARTITION_ROWS + below(2 * n + 1, PARTITION_ROWS - 100);
+    (ints([k, start, start + 100]), slices.of(start..start + 100))
+}
+
 pub async fn run(server: &Server, recorder: &mut Recorder<'_>) -> Result<()> {
     let mut client = server.connect().await?;
     let values = create_kv(&mut client).await?;
-    client
-        .create(
-            "sliced",
-            SLICED_COLUMNS,
-            "",
-            (0..ROWS / 2).map(|n| sliced_row(n / PARTITION_ROWS, n)),
-        )
-        .await?;
+    let slices = create_sliced(&mut client).await?;
     server.compact().await?;
 
     let point = |n| (below(n, ROWS), values.of(below(n, ROWS)..below(n, ROWS) + 1));
@@ -62,13 +71,7 @@ pub async fn run(server: &Server, recorder: &mut Recorder<'_>) -> Result<()> {
         )
         .await?;
 
-    let slices = Digests::new(ROWS / 2, |n| Some(sliced_row(0, n).split_off(1)));
-    let call = &|n| {
-        let k = below(2 * n, ROWS / 2 / PARTITION_ROWS);
-        let start = k * PARTITION_ROWS + below(2 * n + 1, PARTITION_ROWS - 100);
-        (ints([k, start, start + 100]), slices.of(start..start + 100))
-    };
-    let prepared = Some("SELECT c, v FROM sliced WHERE k = $1 AND c >= $2 AND c < $3");
+    let (prepared, call) = (Some(SLICE), &|n| slice(n, &slices));
     recorder
         .load("100-row slice", server, Load { connections: 16, prepared, pipeline: 1, call })
         .await?;
@@ -79,7 +82,7 @@ pub async fn run(server: &Server, recorder: &mut Recorder<'_>) -> Result<()> {
     } else {
         ""
     };
-    let upsert = format!("INSERT INTO kv (k, v) VALUES ($1, $2){on_conflict}");
+    let upsert = format!("{UPSERT}{on_conflict}");
     let call = &|n| (vec![Field::Int(key(n)), value(-key(n))], Digest::default());
     let calls = recorder.load("durable upsert", server, Load::of_writes(&upsert, call)).await?;
     check_sample(&mut client, calls, key, |k| Digest::of_row(&[value(-k)])).await?;
@@ -93,7 +96,7 @@ pub async fn run(server: &Server, recorder: &mut Recorder<'_>) -> Result<()> {
 }
 
 /// Reads back some of the keys that `calls` writes went to.
-async fn check_sample(
+pub async fn check_sample(
     client: &mut Client,
     calls: i64,
     key: impl Fn(i64) -> i64,

@@ -6,6 +6,7 @@ mod deletes;
 mod embedded;
 mod keys;
 mod queue;
+pub mod replicas;
 pub mod shapes;
 pub mod steady;
 mod views;
@@ -51,6 +52,10 @@ pub enum Workload {
     Shapes,
     /// Analytics on a backup, with two workers against one.
     Workers,
+    /// Quorum reads and writes on three nodes.
+    Replicas,
+    /// Joining a replica set, and repairing a node that missed some writes.
+    Repair,
 }
 
 impl Workload {
@@ -66,10 +71,10 @@ impl Workload {
             Self::RangeDelete | Self::PredicateDelete | Self::Copy | Self::Mixed | Self::Shapes => {
                 &[Barrow, Postgres]
             }
-            Self::Disk | Self::Steady => &[Barrow, Cassandra],
+            Self::Disk | Self::Steady | Self::Replicas => &[Barrow, Cassandra],
             Self::Embedded => &[Barrow, Rocksdb, RocksdbConverting],
             Self::Analytics => &[Barrow, Duckdb, Postgres],
-            Self::Scale | Self::Workers => &[Barrow],
+            Self::Scale | Self::Workers | Self::Repair => &[Barrow],
         }
     }
 
@@ -92,6 +97,8 @@ impl Workload {
             Self::Embedded => embedded::run(options, recorder).await,
             Self::Analytics => analytics::run(options, recorder).await,
             Self::Scale => bulk::scale(options, recorder).await,
+            Self::Replicas => replicas::quorum(options, recorder).await,
+            Self::Repair => replicas::repair(options, recorder).await,
             Self::Workers => workers::run(options, recorder).await,
             Self::Shapes => shapes::run(&server().await?, recorder).await,
         }

@@ -1,5 +1,7 @@
 //! Starting and stopping the servers, each on a fresh directory and a free loopback port.
 
+mod replica_set;
+
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -15,6 +17,8 @@ use scylla::client::session_builder::SessionBuilder;
 use scylla::statement::Consistency;
 use tempfile::TempDir;
 
+pub use self::replica_set::ReplicaSet;
+use self::replica_set::Seat;
 use crate::client::Client;
 use crate::wire::Wire;
 use crate::{Options, System};
@@ -50,6 +54,7 @@ pub struct Server {
     command: Command,
     process: Child,
     directory: TempDir,
+    host: String,
     port: u16,
     /// Cassandra's.
     session: Option<Arc<Session>>,
@@ -116,8 +121,17 @@ impl Server {
         cores: Cores,
         settings: &[&str],
     ) -> Result<Self> {
-        let (directory, port) =
-            (tempfile::Builder::new().prefix("barrow-bench-").tempdir()?, free_port()?);
+        Self::start_in(Seat::alone()?, options, system, cores, settings).await
+    }
+
+    async fn start_in(
+        Seat { host, port, storage_port, arguments }: Seat,
+        options: &Options,
+        system: System,
+        cores: Cores,
+        settings: &[&str],
+    ) -> Result<Self> {
+        let directory = tempfile::Builder::new().prefix("barrow-bench-").tempdir()?;
         let (root, data) = (directory.path().display(), directory.path().join("data"));
         let (mut command, mut nodetool) = (Command::new("taskset"), Vec::new());
         command
@@ -128,7 +142,8 @@ impl Server {
                 command
                     .arg(&options.barrow)
                     .args(["serve", "--listen", &format!("127.0.0.1:{port}"), "--data"])
-                    .arg(data);
+                    .arg(data)
+                    .args(arguments);
                 command.args(
                     ["tombstone_failure_threshold=off"]
                         .iter()
@@ -158,16 +173,18 @@ impl Server {
             }
             _ => {
                 let yaml =
-                    include_str!("../peers/cassandra.yaml").replace("@PORT@", &port.to_string());
+                    include_str!("../../peers/cassandra.yaml").replace("@PORT@", &port.to_string());
                 fs::write(
                     directory.path().join("cassandra.yaml"),
-                    yaml.replace("@STORAGE_PORT@", &free_port()?.to_string())
+                    yaml.replace("@STORAGE_PORT@", &storage_port.to_string())
+                        .replace("_address: 127.0.0.1", &format!("_address: {host}"))
                         + &settings.join("\n"),
                 )?;
                 let (jars, jmx_port) = (options.peers.join("cassandra"), free_port()?);
                 command
                     .arg("java")
                     .args(JVM_FLAGS.split_whitespace())
+                    .args(arguments)
                     .args(jvm_arguments(&jars))
                     .args([
                         &format!("-javaagent:{}", jars.join("jamm-0.4.0.jar").display()),
@@ -186,7 +203,7 @@ impl Server {
         }
         let process = spawn(&mut command, directory.path())?;
         let mut server =
-            Self { system, command, process, directory, port, session: None, nodetool };
+            Self { system, command, process, directory, host, port, session: None, nodetool };
         server.wait_until_ready().await?;
         run_on(if cores == Cores::Both { "0,1" } else { "1" })?;
         Ok(server)
@@ -204,17 +221,25 @@ impl Server {
         command
             .args(["--set=tombstone_failure_threshold=off", &format!("--listen=127.0.0.1:{port}")]);
         let (system, process) = (System::Barrow, spawn(&mut command, directory.path())?);
-        let mut server =
-            Self { system, command, process, directory, port, session: None, nodetool: Vec::new() };
+        let mut server = Self {
+            system,
+            command,
+            process,
+            directory,
+            host: "127.0.0.1".into(),
+            port,
+            session: None,
+            nodetool: Vec::new(),
+        };
         server.wait_until_ready().await.map(|()| server)
     }
 
     pub fn address(&self) -> String {
-        format!("127.0.0.1:{}", self.port)
+        format!("{}:{}", self.host, self.port)
     }
 
     pub fn stop_and_back_up(&mut self, options: &Options) -> Result<PathBuf> {
-        self.stop(Signal::INT)?;
+        self.shut_down()?;
         let mut command = Command::new(&options.barrow);
         command.args(["run", "--data=data", "-c", "BACKUP TO 'backup'"]);
         succeed(command.current_dir(&self.directory)).map(|_| self.directory.path().join("backup"))
@@ -239,10 +264,14 @@ impl Server {
         } else if self.system != System::Cassandra {
             return Wire::connect(self.port).await.map(drop);
         }
+        self.open_session(Consistency::One).await
+    }
+
+    async fn open_session(&mut self, consistency: Consistency) -> Result<()> {
         let profile =
-            ExecutionProfile::builder().consistency(Consistency::One).request_timeout(None).build();
+            ExecutionProfile::builder().consistency(consistency).request_timeout(None).build();
         let builder = SessionBuilder::new()
-            .known_node(format!("127.0.0.1:{}", self.port))
+            .known_node(self.address())
             .keepalive_timeout(Duration::from_secs(300));
         let session =
             builder.default_execution_profile_handle(profile.into_handle()).build().await?;
@@ -262,9 +291,13 @@ impl Server {
 
     /// Empties its caches, though not the operating system's.
     pub async fn restart(&mut self) -> Result<()> {
-        self.stop(Signal::INT)?;
+        self.shut_down()?;
         self.process = self.command.spawn()?;
         self.wait_until_ready().await
+    }
+
+    pub fn shut_down(&mut self) -> Result<()> {
+        self.stop(Signal::INT)
     }
 
     fn stop(&mut self, signal: Signal) -> Result<()> {
