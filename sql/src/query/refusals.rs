@@ -28,7 +28,7 @@ struct Checker {
 
 fn copies_made_by(expr: &Expr) -> Option<usize> {
     match expr {
-        Expr::Between { .. } => Some(2),
+        Expr::Between { .. } | Expr::Subquery(_) => Some(2),
         Expr::BinaryOp { left, .. } if matches!(**left, Expr::Tuple(_)) => Some(2),
         Expr::InList { expr, list, .. } if matches!(**expr, Expr::Tuple(_)) => Some(list.len()),
         Expr::InSubquery { .. } | Expr::AnyOp { .. } | Expr::AllOp { .. } => Some(4),
@@ -145,7 +145,7 @@ impl Visitor for Checker {
             && self.copies.iter().fold(1usize, |all, copies| all.saturating_mul(*copies))
                 > COPIES_MAX
         {
-            return too_complex("BETWEEN, IN, ANY or row comparisons nest too deeply");
+            return too_complex("subqueries, BETWEEN, IN, ANY or row comparisons nest too deeply");
         }
         use ast::DataType::{Char, Character, CharacterVarying, Varchar};
         match expr {
