@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
-use barrow_sql::{Config, Database, Error, code};
+use barrow_sql::{Config, Database, Error, Location, code};
 
 use crate::explain_error;
 
@@ -37,7 +37,7 @@ impl<W: io::Write> io::Write for QuietOnClose<W> {
 pub fn load(data: &Path, table: &str, files: &[PathBuf]) -> anyhow::Result<()> {
     crate::logging::to_stderr(&["barrow_engine"], Default::default());
     ensure!(
-        data.is_dir(),
+        !matches!(Location::parse(data).map_err(explain_error)?, Location::Directory(path) if !path.is_dir()),
         "there is no database in {}; create the table with barrow run first",
         data.display()
     );

@@ -140,7 +140,7 @@ const FOR_WORKERS: &[&str] = &[
     "SELECT count(*), sum(amount), min(label), avg(amount), count(DISTINCT number) FROM events",
     "SELECT label, count(*), sum(amount), max(amount / 2.0::float), min(amount::float) FROM events GROUP BY 1",
     "SELECT number, label, count(*) FROM events GROUP BY ROLLUP (number, label)",
-    "SELECT device, array_agg(amount ORDER BY seq DESC), median(amount) FROM events GROUP BY 1",
+    "SELECT device, median(amount) FROM events GROUP BY 1",
     "SELECT device, sum(10 / seq) FILTER (WHERE seq > 9), first_value(label ORDER BY seq) FROM events GROUP BY device",
     "SELECT amount, device, seq FROM events ORDER BY amount DESC, device, seq LIMIT 17 OFFSET 3",
     "SELECT label, device, seq FROM events ORDER BY label NULLS FIRST, device DESC, seq",
@@ -182,6 +182,7 @@ const FOR_THE_COORDINATOR: &[&str] = &[
     "SELECT device, seq, lag(amount) IGNORE NULLS OVER (PARTITION BY device ORDER BY seq) FROM events ORDER BY 1, 2",
     "SELECT device, seq, sum(seq) FILTER (WHERE amount > 0) OVER (PARTITION BY device) FROM events ORDER BY 1, 2",
     "SELECT device, seq, lag(seq) OVER (PARTITION BY device ORDER BY seq), lag(seq, 2) OVER (PARTITION BY device ORDER BY seq DESC) FROM events ORDER BY 1, 2",
+    "SELECT device, array_agg(amount ORDER BY seq DESC) FROM events GROUP BY 1 ORDER BY 1",
     "SELECT count(quote_ident(label)) FROM events",
 ];
 
