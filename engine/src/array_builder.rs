@@ -170,6 +170,12 @@ impl Schema {
         position: usize,
     ) -> Result<ArrayRef> {
         let mut builder = ArrayBuilder::new(&self.key[position].column_type);
+        if let Some(decode) = self.word_decoder(position)
+            && let Contents::Scalar(_, values) = &mut builder.contents
+        {
+            keys.for_each(|key| values.push(decode(key).map(Datum::Word)));
+            return builder.finish();
+        }
         for key in keys {
             builder.push_key_part(self, key, position)?;
         }

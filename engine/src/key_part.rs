@@ -6,7 +6,7 @@ use crate::codec::{Decoded, Reader};
 use crate::error::Malformed;
 use crate::key::Key;
 use crate::scalar::{self, DECIMAL_SCALE, Datum, ScalarType};
-use crate::schema::KeyPart;
+use crate::schema::{KeyPart, Schema};
 use crate::types::ColumnType;
 
 /// The first byte of each part.
@@ -36,6 +36,18 @@ fn without_negative_zero(word: i64, scalar_type: ScalarType) -> i64 {
         ScalarType::Real if word == i64::from(i32::MIN) => 0,
         _ => word,
     }
+}
+
+#[inline(always)]
+fn decode_word(encoded: &[u8], mask: u8, scalar_type: ScalarType) -> i64 {
+    let word = match encoded.try_into() {
+        Ok(bytes) => i64::from_be_bytes(bytes) ^ i64::from(mask.cast_signed()) ^ i64::MIN,
+        Err(_) => {
+            let first = i64::from((encoded[0] ^ mask ^ 0x80) as i8);
+            encoded[1..].iter().fold(first, |word, byte| word << 8 | i64::from(byte ^ mask))
+        }
+    };
+    sortable_word(word, scalar_type)
 }
 
 const UUID_SIGN_BITS: u128 = 0x8080_8080_8080_8080;
@@ -162,14 +174,7 @@ impl ColumnType {
         scratch: &'s mut Vec<u8>,
     ) -> Decoded<Datum<'s>> {
         if let Some(scalar_type) = self.scalar().filter(|scalar| scalar.word_bytes().is_some()) {
-            let word = match encoded.try_into() {
-                Ok(bytes) => i64::from_be_bytes(bytes) ^ i64::from(mask.cast_signed()) ^ i64::MIN,
-                Err(_) => {
-                    let first = i64::from((encoded[0] ^ mask ^ 0x80) as i8);
-                    encoded[1..].iter().fold(first, |word, byte| word << 8 | i64::from(byte ^ mask))
-                }
-            };
-            return Ok(Datum::Word(sortable_word(word, scalar_type)));
+            return Ok(Datum::Word(decode_word(encoded, mask, scalar_type)));
         }
         scratch.clear();
         scratch.extend(encoded.iter().map(|byte| byte ^ mask));
@@ -255,6 +260,18 @@ impl KeyPart {
     ) -> Decoded<Option<Datum<'s>>> {
         let Some(encoded) = self.split(key) else { return Ok(None) };
         self.column_type.decode_part(encoded, self.mask(), scratch).map(Some)
+    }
+}
+
+impl Schema {
+    /// A quick way to decode part number `position` of any key, if that is a word at a fixed place.
+    pub(crate) fn word_decoder(&self, position: usize) -> Option<impl Fn(&[u8]) -> Option<i64>> {
+        let (part, earlier) = (&self.key[position], &self.key[..position]);
+        let lengths = earlier.iter().map(|part| Some(1 + part.column_type.key_bytes()?));
+        let (start, scalar_type) =
+            (1 + lengths.sum::<Option<usize>>()?, part.column_type.scalar()?);
+        let (end, mask) = (start + scalar_type.word_bytes()?, part.mask());
+        Some(move |key: &[u8]| Some(decode_word(key.get(start..end)?, mask, scalar_type)))
     }
 }
 
