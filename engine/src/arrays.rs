@@ -96,7 +96,7 @@ impl Values {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, row: usize) -> Option<Datum<'_>> {
         (!self.is_null(row)).then(|| self.slot(row))
     }

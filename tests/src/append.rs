@@ -175,6 +175,10 @@ fn one_list(items: ArrayRef) -> ArrayRef {
     array(LargeListArray::new(field.into(), OffsetBuffer::from_lengths([items.len()]), items, None))
 }
 
+fn null_in_dictionary(of: DataType) -> ArrayRef {
+    array(DictionaryArray::new(Int8Array::from(vec![0]), new_null_array(&of, 1)))
+}
+
 fn decimal(mantissa: i128, scale: i8) -> ArrayRef {
     array(Decimal128Array::from(vec![mantissa]).with_precision_and_scale(38, scale).unwrap())
 }
@@ -210,6 +214,9 @@ fn it_takes_the_types_that_other_tools_make() {
         ("text", as_type(texts(&["é"]), DataType::Binary), "é"),
         ("text", array(DictionaryArray::<Int8Type>::from_iter(["a", "b"]).slice(1, 1)), "b"),
         ("text", array(runs), "run"),
+        ("text", null_in_dictionary(DataType::Utf8), "NULL"),
+        ("text", null_in_dictionary(DataType::LargeUtf8), "NULL"),
+        ("int", null_in_dictionary(DataType::Int64), "NULL"),
         ("text", array(NullArray::new(1)), "NULL"),
         ("varchar(2)", texts(&["éé"]), "éé"),
         ("boolean", array(BooleanArray::from(vec![false, true]).slice(1, 1)), "t"),

@@ -7,6 +7,7 @@ use super::piece::{Piece, Place};
 use crate::arrays::{ValueBuffer, Values};
 use crate::byte_list::ByteList;
 use crate::error::Result;
+use crate::scalar::Datum;
 use crate::schema::Column;
 use crate::segment::{BlockBuilder, CHUNK_BYTES_MAX, KEY_CHUNK_BYTES_MAX, PackedBlock};
 use crate::table::Table;
@@ -39,17 +40,15 @@ struct Gathered<'a> {
 
 impl<'a> Gathered<'a> {
     fn new(sources: &[&'a Values], places: &[Place], word_bytes: Option<usize>) -> Self {
-        let slots = places.iter().map(|place| sources[place.piece()].slot(place.row()));
-        let (words, mut items) = match word_bytes {
-            Some(_) => (slots.map(|slot| slot.word()).collect(), Vec::new()),
-            None => (Vec::new(), slots.map(|slot| slot.bytes()).collect()),
-        };
-        let mut present = Vec::new();
+        let rows = places.iter().map(|place| (sources[place.piece()], place.row()));
+        let (mut words, mut items, mut present) = (Vec::new(), Vec::new(), Vec::new());
         if sources.iter().any(|source| source.nulls.is_some()) {
-            present.extend(places.iter().map(|place| !sources[place.piece()].is_null(place.row())));
-            for (item, is_present) in items.iter_mut().zip(&present) {
-                *item = if *is_present { item } else { &[] };
-            }
+            present.extend(rows.clone().map(|(source, row)| !source.is_null(row)));
+        }
+        match word_bytes {
+            Some(_) => words.extend(rows.map(|(source, row)| source.slot(row).word())),
+            None => items
+                .extend(rows.map(|(source, row)| source.get(row).map_or(&[][..], Datum::bytes))),
         }
         Self { word_bytes, words, items, present }
     }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
-use arrow::compute::{CastOptions, cast_with_options, max, min};
+use arrow::compute::{CastOptions, cast_with_options, max, min, take};
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use barrow_engine::{Column, ColumnLoad, ColumnType, Datum, ScalarType};
 
@@ -64,10 +64,11 @@ fn at_once(array: &ArrayRef, target: ScalarType) -> Option<ArrayRef> {
     use DataType::{Binary, BinaryView, LargeBinary, LargeUtf8, Utf8, Utf8View};
     let is_integer = |target: ScalarType| target.arrow().is_integer();
     match (array.data_type(), target) {
-        (DataType::Dictionary(_, values), _) if values.is_string() => {
-            at_once(&cast(array, &Utf8View)?, target)
+        (DataType::Dictionary(..), _) => {
+            // A cast to views would lose the nulls among the dictionary's values.
+            let dictionary = array.as_any_dictionary();
+            at_once(&take(dictionary.values(), dictionary.keys(), None).ok()?, target)
         }
-        (DataType::Dictionary(_, values), _) => at_once(&cast(array, values)?, target),
         (DataType::Boolean, ScalarType::Boolean) => cast(array, &DataType::Int8),
         (source, _) if source.is_integer() && is_integer(target) => cast(array, &target.arrow()),
         (DataType::Float32, ScalarType::Real | ScalarType::Double)
