@@ -10,12 +10,15 @@ use crate::backup::Backups;
 use crate::cache::Cache;
 use crate::changes::NewSegment;
 use crate::chunk_file::UnlistedFile;
+use crate::definitions::Definitions;
 use crate::directory::{Directory, FileId, FileKind};
 use crate::engine::{Core, Engine};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::history::{History, NewHistory};
 use crate::manifest::{Manifest, TableEntry};
 use crate::memtable::Memtable;
+use crate::replication::Membership;
+use crate::schema::LoadedDump;
 use crate::schema::{TableId, TableName, TableOptions};
 use crate::segment::{Segment, SegmentEntry};
 use crate::table::{Contents, Files, Table};
@@ -27,6 +30,9 @@ pub const DEFAULT_KEYSPACE: &str = "public";
 /// All definitions at one moment.
 #[derive(Clone, Default)]
 pub struct Catalog {
+    /// Rises with every definition. The members of a replica set count alike.
+    pub revision: u64,
+    pub membership: Option<Membership>,
     pub keyspaces: BTreeSet<String>,
     pub types: BTreeMap<TableName, Arc<UserType>>,
     pub roles: BTreeMap<String, Account>,
@@ -34,6 +40,7 @@ pub struct Catalog {
     pub tables: BTreeMap<TableName, Arc<Table>>,
     /// By their base.
     views: BTreeMap<TableId, Vec<Arc<Table>>>,
+    by_id: BTreeMap<TableId, Arc<Table>>,
     pub(crate) next_table_id: u64,
     pub backups: Backups,
 }
@@ -58,6 +65,33 @@ pub enum Access {
 impl Catalog {
     pub fn views_of(&self, table: &Table) -> &[Arc<Table>] {
         self.views.get(&table.id).map_or(&[], Vec::as_slice)
+    }
+
+    /// The tables that are not views.
+    pub fn bases(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.tables.values().filter(|table| table.base.is_none())
+    }
+
+    pub fn table(&self, id: TableId) -> Option<&Arc<Table>> {
+        self.by_id.get(&id)
+    }
+
+    /// These tables, their bases and all views of those, in the order in which they are locked.
+    pub fn families(&self, tables: &[Arc<Table>]) -> Vec<Arc<Table>> {
+        let bases = tables.iter().map(|table| table.base.as_ref().unwrap_or(table));
+        let members = bases.flat_map(|base| [base].into_iter().chain(self.views_of(base)));
+        let mut members: Vec<_> = members.cloned().collect();
+        members.sort_by_key(|table| table.lock_rank());
+        members.dedup_by_key(|table| table.id);
+        members
+    }
+
+    pub(crate) fn take_all_but_tables(&mut self, definitions: &Definitions) {
+        let Definitions { revision, keyspaces, types, roles, next_table_id, tables: _ } =
+            definitions;
+        (self.revision, self.next_table_id) = (*revision, *next_table_id);
+        (self.keyspaces, self.roles) = (keyspaces.clone(), roles.clone());
+        self.types = types.iter().map(|known| (known.name.clone(), known.clone())).collect();
     }
 
     pub(crate) fn lists(&self, table: &Arc<Table>) -> bool {
@@ -94,6 +128,7 @@ impl Catalog {
     /// over from the table that they replace.
     pub(crate) fn index_views(&mut self, earlier: &Self) {
         self.views.clear();
+        self.by_id = self.tables.values().map(|table| (table.id, table.clone())).collect();
         for table in self.tables.values() {
             if let Some(view) = &table.view {
                 self.views.entry(view.base).or_default().push(table.clone());
@@ -101,7 +136,7 @@ impl Catalog {
         }
         for table in self.tables.values().filter(|table| !earlier.lists(table)) {
             table.writer.lock().has_views = self.views.contains_key(&table.id);
-            let renamed = || earlier.tables.values().find(|other| other.id == table.id);
+            let renamed = || earlier.table(table.id);
             if let Some(replaced) = earlier.tables.get(&table.name).or_else(renamed) {
                 let mut holders = replaced.holders.lock().clone();
                 holders.note_replaced(&replaced.files(), false);
@@ -149,6 +184,8 @@ impl Core {
             last_timestamp: self.last_timestamp(),
             next_file_id: self.directory.next_file_id.load(Ordering::Relaxed),
             next_table_id: catalog.next_table_id,
+            revision: catalog.revision,
+            membership: catalog.membership.clone(),
             keyspaces: catalog.keyspaces.clone(),
             types: catalog.types.values().cloned().collect(),
             roles: catalog.roles.clone(),
@@ -251,9 +288,40 @@ impl Core {
         let mut catalog = Catalog::clone(&earlier);
         change(&mut catalog)?;
         catalog.index_views(&earlier);
-        self.switch_manifest(&self.manifest(&catalog, current_entry), new_files)?;
-        self.catalog.store(Arc::new(catalog));
+        self.switch_catalog(Arc::new(catalog), new_files)?;
         self.catalog_version.fetch_add(1, Ordering::Release);
+        Ok(())
+    }
+
+    /// The caller holds `manifest_lock`.
+    pub(crate) fn switch_catalog(
+        &self,
+        catalog: Arc<Catalog>,
+        new_files: Vec<UnlistedFile>,
+    ) -> Result<()> {
+        self.switch_manifest(&self.manifest(&catalog, current_entry), new_files)?;
+        self.catalog.store(catalog);
+        Ok(())
+    }
+
+    pub(crate) fn change_options(&self, changes: Vec<(&Arc<Table>, TableOptions)>) -> Result<()> {
+        let _one_at_a_time = self.manifest_lock.lock();
+        let (catalog, mut manifest) = (self.catalog.load_full(), self.current_manifest());
+        let mut changed = BTreeMap::new();
+        for (table, options) in changes {
+            if !catalog.lists(table) {
+                return Err(table.not_found());
+            }
+            changed.insert(table.id, (table, Arc::new(options)));
+        }
+        for entry in &mut manifest.tables {
+            changed
+                .get(&entry.id)
+                .into_iter()
+                .for_each(|(_, options)| entry.options = options.clone());
+        }
+        self.switch_manifest(&manifest, Vec::new())?;
+        changed.into_values().for_each(|(table, options)| table.options.store(options));
         Ok(())
     }
 }
@@ -320,23 +388,14 @@ impl Engine {
         self.core.catalog_version.load(Ordering::Acquire)
     }
 
-    /// Nothing changes if `change` fails.
-    pub fn alter_options<T, E: From<Error>>(
-        &self,
-        table: &Arc<Table>,
-        change: impl FnOnce(&mut TableOptions) -> Result<T, E>,
-    ) -> Result<T, E> {
-        let _one_at_a_time = self.core.manifest_lock.lock();
-        if !self.catalog().lists(table) {
-            return Err(table.not_found().into());
-        }
-        let mut options = table.options.load_full();
-        let changed = change(Arc::make_mut(&mut options))?;
-        let mut manifest = self.core.current_manifest();
-        let entry = manifest.tables.iter_mut().find(|entry| entry.id == table.id);
-        entry.ok_or_else(|| table.not_found())?.options = options.clone();
-        self.core.switch_manifest(&manifest, Vec::new())?;
-        table.options.store(options);
-        Ok(changed)
+    /// Starts the grace of a dump's tombstones anew.
+    pub fn note_load(&self, table: &Arc<Table>, dump: LoadedDump) -> Result<()> {
+        let mut options = TableOptions::clone(&table.options());
+        let grace_seconds = options.gc_grace_seconds;
+        options
+            .loads
+            .retain(|earlier| earlier.loaded_at.plus_seconds(grace_seconds) > dump.loaded_at);
+        options.loads.extend((dump.oldest_tombstone <= dump.loaded_at).then_some(dump));
+        self.core.change_options(vec![(table, options)])
     }
 }

@@ -33,9 +33,12 @@ pub(crate) struct Changes<'a> {
     /// What no longer fitted in the record.
     overflow: Option<Box<Overflow>>,
     pub segments: Vec<NewSegment>,
+    /// Whether other members have agreed to the cause of these changes to a view, so that it cannot
+    /// be refused. A row whose key would be too long is then left out.
+    pub is_agreed: bool,
 }
 
-struct Overflow {
+pub(crate) struct Overflow {
     rows: Sorter,
     spans: Vec<Span>,
 }
@@ -87,11 +90,18 @@ impl<'a> Changes<'a> {
             tombstones: Counts::default(),
             overflow: None,
             segments: Vec::new(),
+            is_agreed: false,
         }
     }
 
     pub fn body(&self) -> &[u8] {
         &self.record[PREFIX_BYTES..]
+    }
+
+    /// No cell or span in it has a lower timestamp.
+    pub fn oldest(&self) -> Timestamp {
+        let stored = self.segments.iter().map(|new| new.segment.summary.min_timestamp);
+        stored.fold(self.min_timestamp, Timestamp::min)
     }
 
     pub fn fits_log(&self) -> bool {
@@ -134,15 +144,8 @@ impl<'a> Changes<'a> {
     }
 
     fn move_to_overflow(&mut self) -> Result<()> {
-        let overflow = self.overflow.get_or_insert_with(|| {
-            Box::new(Overflow { rows: Sorter::new(self.core.clone()), spans: Vec::new() })
-        });
-        for mutation in mutation::decode(&self.record[PREFIX_BYTES..]) {
-            match mutation?.1 {
-                Mutation::Row { key, row } => overflow.rows.push(key, row)?,
-                Mutation::Span(span) => overflow.spans.push(span),
-            }
-        }
+        let overflow = self.overflow.get_or_insert_with(|| Overflow::new(self.core).into());
+        overflow.add(&self.record[PREFIX_BYTES..])?;
         self.record.truncate(PREFIX_BYTES);
         Ok(())
     }
@@ -160,17 +163,58 @@ impl<'a> Changes<'a> {
         }
         self.move_to_overflow()?;
         let overflow = self.overflow.take().expect("it was just filled");
-        let core = self.core;
-        for file in core.blocking(|| self.write_segments(*overflow))? {
-            self.segments.push(NewSegment::open(core, self.table, file, Base::default())?);
+        self.segments.extend(overflow.into_segments(self.core, self.table)?);
+        Ok(())
+    }
+
+    /// The changes alone, to be read.
+    pub fn sources(&mut self) -> Result<Sources> {
+        self.settle()?;
+        let memtable = Memtable::new();
+        memtable.begin_commit(SeqNo::FIRST, self.max_timestamp);
+        for mutation in mutation::decode(self.body()) {
+            memtable.apply(SeqNo::FIRST, mutation?.1, &self.table.schema)?;
+        }
+        Ok(Sources::uncommitted(self.table, &memtable, &self.segments))
+    }
+
+    pub fn hides_own_value(&mut self) -> Result<bool> {
+        let sources = self.sources()?;
+        let mut hides = false;
+        sources.for_each_version(KeyRange::all(), |_, cells, cover| {
+            hides |=
+                take_deleted(cells, cover, &sources.schema).iter().any(|cell| !cell.is_deleted());
+            Ok(())
+        })?;
+        Ok(hides)
+    }
+}
+
+impl Overflow {
+    pub fn new(core: &Arc<Core>) -> Self {
+        Self { rows: Sorter::new(core.clone()), spans: Vec::new() }
+    }
+
+    pub fn add(&mut self, mutations: &[u8]) -> Result<()> {
+        for mutation in mutation::decode(mutations) {
+            match mutation?.1 {
+                Mutation::Row { key, row } => self.rows.push(key, row)?,
+                Mutation::Span(span) => self.spans.push(span),
+            }
         }
         Ok(())
     }
 
+    pub fn into_segments(self, core: &Core, table: &Table) -> Result<Vec<NewSegment>> {
+        let files = core.blocking(|| self.write(core, table))?.into_iter();
+        files.map(|file| NewSegment::open(core, table, file, Base::default())).collect()
+    }
+
     /// What the commit both writes and deletes goes in a second segment, for `UNDELETE` to find.
-    fn write_segments(&self, Overflow { rows, spans }: Overflow) -> Result<Vec<UnlistedFile>> {
-        let (schema, covers) = (&self.table.schema, Covers::new(&spans, &KeyRange::all()));
-        let create = || SegmentWriter::create(&self.core.directory, schema, self.table.block_rows);
+    fn write(self, core: &Core, table: &Table) -> Result<Vec<UnlistedFile>> {
+        let Self { rows, spans } = self;
+        let (schema, covers) = (&table.schema, Covers::new(&spans, &KeyRange::all()));
+        let create = || SegmentWriter::create(&core.directory, schema, table.block_rows);
         let (mut segment, mut beneath) = (create()?, None);
         let join = |_: &[u8], row: &mut Vec<u8>, later: &[u8]| {
             let (earlier, mut cells) = (std::mem::take(row), Cells::new());
@@ -195,28 +239,6 @@ impl<'a> Changes<'a> {
         })?;
         covers.pieces.into_iter().try_for_each(|piece| segment.push_span(piece))?;
         [segment].into_iter().chain(beneath).filter_map(|it| it.finish().transpose()).collect()
-    }
-
-    /// The changes alone, to be read.
-    pub fn sources(&mut self) -> Result<Sources> {
-        self.settle()?;
-        let memtable = Memtable::new();
-        memtable.begin_commit(SeqNo::FIRST, self.max_timestamp);
-        for mutation in mutation::decode(self.body()) {
-            memtable.apply(SeqNo::FIRST, mutation?.1, &self.table.schema)?;
-        }
-        Ok(Sources::uncommitted(self.table, &memtable, &self.segments))
-    }
-
-    pub fn hides_own_value(&mut self) -> Result<bool> {
-        let sources = self.sources()?;
-        let mut hides = false;
-        sources.for_each_version(KeyRange::all(), |_, cells, cover| {
-            hides |=
-                take_deleted(cells, cover, &sources.schema).iter().any(|cell| !cell.is_deleted());
-            Ok(())
-        })?;
-        Ok(hides)
     }
 }
 

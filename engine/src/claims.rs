@@ -13,7 +13,7 @@ use crate::schema::TableId;
 
 pub(crate) const INTERRUPT_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TransactionId(pub(crate) u64);
 
 #[derive(Default)]

@@ -12,10 +12,12 @@ use crate::catalog::Catalog;
 use crate::claims::{Claims, TransactionId};
 use crate::directory::Directory;
 use crate::error::{Error, Result};
+use crate::fs::Fs;
 use crate::load::Load;
 use crate::log::Log;
 use crate::options::{Budget, Options};
 use crate::recovery;
+use crate::replication::SetState;
 use crate::row::Base;
 use crate::scan::Scan;
 use crate::snapshot::Snapshot;
@@ -43,6 +45,7 @@ pub(crate) struct Core {
     pub defining: Mutex<()>,
     pub manifest_lock: Mutex<()>,
     pub claims: Claims,
+    pub set: SetState,
     pub transactions: AtomicU64,
     pub last_timestamp: AtomicI64,
     pub maintenance: Maintenance,
@@ -65,6 +68,16 @@ impl Engine {
 
     pub fn now(&self) -> ServerTime {
         self.core.options.clock.now()
+    }
+
+    /// The disk and the directory that it is in.
+    pub fn location(&self) -> (&Arc<dyn Fs>, &Path) {
+        (&self.core.directory.fs, &self.core.directory.root)
+    }
+
+    /// The last commit so far, durable yet or not.
+    pub fn last_commit(&self) -> SeqNo {
+        self.core.log.appended()
     }
 
     /// A fresh default timestamp, above all given out before.
@@ -147,11 +160,15 @@ impl Core {
     /// The first of so many default timestamps.
     #[inline]
     pub fn next_base(&self, count: u64) -> Base {
-        let written_at = self.options.clock.now();
-        let next = |last: i64| Timestamp(last).next_write().0.max(written_at.0);
-        let reserve = |last| next(last) + 2 * (count as i64 - 1);
-        let last = self.last_timestamp.update(Ordering::Relaxed, Ordering::Relaxed, reserve);
-        Base { timestamp: Timestamp(next(last)), written_at }
+        let written_at = self.options.clock.now().max(self.set.promised_at());
+        let next =
+            |last: i64| self.set.own_timestamp(Timestamp(last).next_write().0.max(written_at.0));
+        let mut first = 0;
+        self.last_timestamp.update(Ordering::Relaxed, Ordering::Relaxed, |last| {
+            first = next(last);
+            first + 2 * (count as i64 - 1)
+        });
+        Base { timestamp: Timestamp(first), written_at }
     }
 
     /// `attempt` fails only if it raced with a later commit becoming visible, so this ends.

@@ -39,6 +39,21 @@ pub enum Error {
     Vanished(String),
     #[error("the transaction needs more memory than it may use")]
     TransactionTooLarge,
+    #[error("{what} is not supported in a replica set")]
+    NotReplicable { what: String, instead: &'static str },
+    #[error("{} belongs to a replica set, and only that set may change it", .0.display())]
+    Member(PathBuf),
+    /// Nothing was changed.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The change may stand, and may yet reach every member.
+    #[error("{0}")]
+    Unconfirmed(String),
+    /// Nothing was changed, and the definition can be tried again.
+    #[error("another member changed the definitions meanwhile")]
+    Redefined,
+    #[error("the data is from before the last repair, and could bring back what has been purged")]
+    Outdated,
     /// From a function that the caller passed in.
     #[error(transparent)]
     Caller(Box<dyn std::error::Error + Send + Sync>),

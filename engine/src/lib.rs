@@ -4,6 +4,7 @@
 //! A [`Write`] goes to the log and a memtable, and from there to columnar segments. A [`Scan`] of
 //! a [`Snapshot`] merges them into Arrow arrays. `docs/architecture.md` follows both.
 
+mod adopt;
 mod array_builder;
 mod arrays;
 mod background;
@@ -21,6 +22,7 @@ mod column_load;
 mod commit;
 mod compaction;
 mod define;
+mod definitions;
 mod directory;
 mod engine;
 mod error;
@@ -41,6 +43,7 @@ mod options;
 mod parallel;
 mod reconcile;
 mod recovery;
+pub mod replication;
 mod row;
 mod scalar;
 mod scan;
@@ -50,6 +53,7 @@ mod snapshot;
 mod sorter;
 mod sources;
 mod span;
+mod stored;
 mod table;
 mod tally;
 mod time;
@@ -59,6 +63,7 @@ mod verify;
 mod view;
 mod write;
 
+pub use adopt::Fill;
 pub use array_builder::ArrayBuilder;
 pub use background::yield_to_requests;
 pub use backup::{Backup, BackupTarget, Backups, Copied, Image, restore};
@@ -68,7 +73,8 @@ pub use cell::{Cause, Cell, Cells, Deletion, Kind, Life, cells_of};
 pub use claims::TransactionId;
 pub use column_load::ColumnLoad;
 pub use compaction::{Erased, Outcome, PurgeBlocker, Reason};
-pub use define::{Definer, Definition, Fill};
+pub use define::Definer;
+pub use definitions::{Definition, Definitions};
 pub use directory::FileId;
 pub use engine::Engine;
 pub use error::{Error, Malformed, Object, Result};

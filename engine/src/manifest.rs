@@ -16,6 +16,7 @@ use crate::directory::{Directory, FileId, FileKind, HEADER_BYTES};
 use crate::error::{At, Error, Result};
 use crate::history::HistoryListing;
 use crate::log::LogEnd;
+use crate::replication::Membership;
 use crate::schema::{Schema, TableId, TableName, TableOptions};
 use crate::segment::SegmentEntry;
 use crate::time::{SeqNo, Timestamp};
@@ -33,6 +34,8 @@ pub(crate) struct Manifest {
     pub last_timestamp: Timestamp,
     pub next_file_id: u64,
     pub next_table_id: u64,
+    pub revision: u64,
+    pub membership: Option<Membership>,
     pub keyspaces: BTreeSet<String>,
     pub types: Vec<Arc<UserType>>,
     pub roles: BTreeMap<String, Account>,

@@ -18,6 +18,7 @@ use crate::log::{Log, LogEnd, Record};
 use crate::manifest::Manifest;
 use crate::mutation::{self, Mutation};
 use crate::options::{Budget, Options};
+use crate::replication::SetState;
 use crate::schema::TableId;
 
 use crate::row;
@@ -103,6 +104,7 @@ pub(crate) fn load(
     let mut catalog = Catalog::default();
     (catalog.keyspaces, catalog.roles, catalog.next_table_id) =
         (manifest.keyspaces, manifest.roles, manifest.next_table_id);
+    (catalog.revision, catalog.membership) = (manifest.revision, manifest.membership);
     catalog.backups = manifest.backups;
     catalog.types =
         manifest.types.into_iter().map(|user_type| (user_type.name.clone(), user_type)).collect();
@@ -123,6 +125,7 @@ pub(crate) fn load(
         directory: directory.clone(),
         cache,
         log,
+        set: SetState::new(catalog.membership.as_ref()),
         catalog: Arc::new(catalog).into(),
         catalog_version: 0.into(),
         defining: Default::default(),
@@ -144,6 +147,8 @@ fn create(directory: &Directory) -> Result<Manifest> {
         last_timestamp: Timestamp(0),
         next_file_id: 1,
         next_table_id: 1,
+        revision: 0,
+        membership: None,
         keyspaces: [DEFAULT_KEYSPACE.to_owned()].into(),
         types: Vec::new(),
         roles: Default::default(),

@@ -67,7 +67,7 @@ pub enum Role {
     Regular,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Column {
     pub id: ColumnId,
     pub name: String,
@@ -109,7 +109,7 @@ impl Column {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KeyPart {
     /// An index into [`Schema::columns`].
     pub column: usize,
@@ -117,7 +117,7 @@ pub struct KeyPart {
     pub descending: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Schema {
     /// As declared, which is also in order of id.
     pub columns: Vec<Column>,
@@ -248,7 +248,7 @@ impl fmt::Display for Threshold {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TableOptions {
     pub gc_grace_seconds: u32,
     pub default_time_to_live: u32,
@@ -260,10 +260,12 @@ pub struct TableOptions {
     pub comment: String,
     /// Loads of dumps whose grace may not be over.
     pub loads: Vec<LoadedDump>,
+    /// Every replica has all that was deleted, or expired, by this time. Without replicas, `NEVER`.
+    pub repaired_through: ServerTime,
 }
 
 /// A dump keeps its tombstones' times, but their grace starts anew: what they hide may follow.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LoadedDump {
     pub loaded_at: ServerTime,
     pub oldest_tombstone: ServerTime,
@@ -295,6 +297,7 @@ impl Default for TableOptions {
             tombstone_failure_threshold: None,
             comment: String::new(),
             loads: Vec::new(),
+            repaired_through: ServerTime::NEVER,
         }
     }
 }

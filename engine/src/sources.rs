@@ -307,27 +307,6 @@ impl Sources {
         Ok(())
     }
 
-    /// Visits all that a compaction would keep if it purged nothing, in key order. A span comes
-    /// before the rows in it, and may come in several touching parts.
-    pub fn for_each_stored(&self, mut visit: impl FnMut(Stored) -> Result<()>) -> Result<()> {
-        let mut walk = Walk::new(KeyRange::all(), false, Purpose::Rewrite);
-        while let Some(gathered) = walk.next_window(self)? {
-            let covers = Covers::new(&gathered.spans, &gathered.range);
-            let clip =
-                |span: &Span| Span { range: span.range.intersection(&gathered.range), ..*span };
-            let mut spans = covers.pieces.iter().map(clip).peekable();
-            gathered.for_each_row(|key, cells| {
-                while let Some(span) = spans.next_if(|span| *span.range.start <= *key) {
-                    visit(Stored::Span(span))?;
-                }
-                reconcile(cells, covers.at(key), &self.schema);
-                if cells.is_empty() { Ok(()) } else { visit(Stored::Row { key, cells }) }
-            })?;
-            spans.try_for_each(|span| visit(Stored::Span(span)))?;
-        }
-        Ok(())
-    }
-
     /// No committed cell or span has a lower timestamp.
     pub fn min_timestamp(&self) -> Timestamp {
         let in_memory = self.memtables.iter().map(|view| view.memtable.min_timestamp());

@@ -330,6 +330,7 @@ impl Transaction {
 
 impl Drop for Transaction {
     fn drop(&mut self) {
+        self.core.set.note_ended(self.id);
         if self.state.get_mut().has_claims {
             self.core.claims.release(self.id);
         }

@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 use crate::cell::{self, Cause, Cell, Cells, Deletion};
 use crate::changes::Changes;
 use crate::error::{Malformed, Result};
+use crate::key::KEY_BYTES_MAX;
 use crate::key::{Key, KeyRange};
 use crate::reconcile::reconcile;
 use crate::row::Base;
@@ -22,7 +23,7 @@ use crate::snapshot::Snapshot;
 use crate::sources::{Sources, Stored};
 use crate::table::Table;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct View {
     pub base: TableId,
     /// For each of the view's columns, the base's.
@@ -33,7 +34,7 @@ pub struct View {
 }
 
 /// What one column of the view's key must be for a row to be in the view.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ViewCondition {
     pub position: usize,
     /// What followed the column's name.
@@ -140,7 +141,10 @@ pub(crate) fn derive_row(
     time: Base,
 ) -> Result<()> {
     let table = view.table;
-    match (row_in(table, base, key, before, time), row_in(table, base, key, after, time)) {
+    let fits = |(key, _): &(Key, Cells)| key.len() <= KEY_BYTES_MAX;
+    let old = row_in(table, base, key, before, time).filter(fits);
+    let new = row_in(table, base, key, after, time).filter(|new| fits(new) || !view.is_agreed);
+    match (old, new) {
         (Some((old_key, old)), Some((new_key, new))) if old_key == new_key => {
             view.put(&new_key, &difference(&table.schema, &old, &new, time))
         }

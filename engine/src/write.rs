@@ -14,6 +14,7 @@ use crate::error::Result;
 use crate::key::KeyRange;
 use crate::load::SortedLoad;
 use crate::reconcile::reconcile;
+use crate::replication::{self, Delivery, Peers};
 use crate::row::Base;
 use crate::schema::ColumnId;
 use crate::snapshot::Snapshot;
@@ -33,6 +34,7 @@ pub struct Write<'a> {
     tables: SmallVec<[TableWrite<'a>; 1]>,
     /// The last default timestamp that it was given.
     last_timestamp: Timestamp,
+    peers: Option<Arc<dyn Peers>>,
 }
 
 /// A write's hold on one table.
@@ -50,11 +52,20 @@ pub struct TableWrite<'a> {
 }
 
 /// A commit that is applied but may not yet be durable.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Default)]
 #[must_use]
 pub struct Commit {
     pub seq: SeqNo,
     pub tombstones: Counts,
+    /// In a replica set, for [`Peers::confirm`].
+    pub delivery: Option<Delivery>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Origin,
+    Replica,
+    Rehearsal,
 }
 
 impl<'a> Write<'a> {
@@ -66,6 +77,7 @@ impl<'a> Write<'a> {
         statements: u64,
         go_on: &dyn Fn() -> Result<()>,
     ) -> Result<Self> {
+        let peers = core.peers()?;
         let mut tables: SmallVec<[_; 1]> = tables.into_iter().collect();
         tables.sort_unstable_by_key(|table| table.lock_rank());
         tables.dedup_by(|left, right| Arc::ptr_eq(left, right));
@@ -75,12 +87,15 @@ impl<'a> Write<'a> {
             held.push(TableWrite::hold(core, table, transaction, go_on)?);
         }
         let base = core.next_base(statements);
+        if let Some(transaction) = transaction.filter(|_| peers.is_some()) {
+            core.set.note_writing(transaction.id, base.written_at);
+        }
         let timestamp = transaction.map_or(base.timestamp, Transaction::next_timestamp);
         for table in &mut held {
             (table.base, table.epoch) = (Base { timestamp, ..base }, base.timestamp);
         }
         let last_timestamp = base.timestamp.offset(2 * (statements as i64 - 1));
-        Ok(Self { core, transaction, tables: held, last_timestamp })
+        Ok(Self { core, transaction, tables: held, last_timestamp, peers })
     }
 
     /// `table` is one of those that it began with.
@@ -129,26 +144,47 @@ impl<'a> Write<'a> {
         Ok(Commit {
             seq: if has_read { core.log.appended() } else { SeqNo::default() },
             tombstones,
+            delivery: None,
         })
     }
 
     /// Commits, with no regard for claims.
     #[inline]
-    pub(crate) fn apply(mut self) -> Result<Commit> {
-        let (core, tombstones) = (self.core, self.tombstones());
-        if self.tables.iter().any(|table| table.writer.has_views) {
-            return self.apply_with_views(true);
-        }
-        Ok(Commit { seq: commit::apply(core, &mut self.tables, self.last_timestamp)?, tombstones })
+    pub(crate) fn apply(self) -> Result<Commit> {
+        self.apply_as(Role::Origin)
+    }
+
+    /// The same for changes that another member has accepted.
+    pub(crate) fn apply_from_peer(self) -> Result<SeqNo> {
+        self.apply_as(Role::Replica).map(|commit| commit.seq)
     }
 
     /// What a commit would report, views included. It changes nothing.
     pub fn rehearse(self) -> Result<Commit> {
-        self.apply_with_views(false)
+        self.apply_as(Role::Rehearsal)
     }
 
-    fn apply_with_views(self, commits: bool) -> Result<Commit> {
-        let catalog = self.core.catalog.load_full();
+    #[inline]
+    fn apply_as(mut self, role: Role) -> Result<Commit> {
+        let (core, last_timestamp) = (self.core, self.last_timestamp);
+        let peers = self.peers.take().filter(|_| role == Role::Origin);
+        let outgoing = match peers {
+            Some(_) => replication::outgoing(&mut self.tables, last_timestamp)?,
+            None => None,
+        };
+        let finish = |tables: &mut [TableWrite]| {
+            let mut commit = Commit::default();
+            tables.iter().for_each(|table| commit.tombstones += table.changes.tombstones);
+            if role != Role::Rehearsal {
+                commit.seq = commit::apply(core, tables, last_timestamp)?;
+                commit.delivery = peers.zip(outgoing).map(|(peers, outgoing)| peers.send(outgoing));
+            }
+            Ok(commit)
+        };
+        if self.tables.iter().all(|table| !table.writer.has_views) {
+            return finish(&mut self.tables);
+        }
+        let catalog = core.catalog.load_full();
         let mut tables: Vec<TableWrite> = self.tables.into_iter().collect();
         // Views are locked only under their base's lock, so in any order.
         for index in 0..tables.len() {
@@ -156,17 +192,15 @@ impl<'a> Write<'a> {
             if base.writer.has_views && !base.changes.is_empty() {
                 let (changes, time) = (base.changes.sources()?, base.base);
                 let views = catalog.views_of(base.changes.table).iter();
-                let views = views.map(|view| TableWrite::hold(self.core, view, None, &|| Ok(())));
+                let views = views.map(|view| TableWrite::hold(core, view, None, &|| Ok(())));
                 let mut views = views.collect::<Result<Vec<_>>>()?;
                 let mut targets: Vec<_> = views.iter_mut().map(|view| &mut view.changes).collect();
+                targets.iter_mut().for_each(|view| view.is_agreed = role == Role::Replica);
                 crate::view::derive(base.snapshot()?, &changes, &mut targets, time)?;
                 tables.append(&mut views);
             }
         }
-        let mut tombstones = Counts::default();
-        tables.iter().for_each(|table| tombstones += table.changes.tombstones);
-        let seq = commits.then(|| commit::apply(self.core, &mut tables, self.last_timestamp));
-        Ok(Commit { seq: seq.transpose()?.unwrap_or_default(), tombstones })
+        finish(&mut tables)
     }
 }
 

@@ -4,6 +4,7 @@ mod dump;
 mod logging;
 mod metrics;
 mod peer_security;
+mod replica;
 mod report;
 mod restore;
 mod run;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, anyhow, ensure};
+use barrow_replica::Replica;
 use barrow_sql::Database;
 use tiny_http::{Header, Method, Request, Response, Server};
 
@@ -148,6 +149,33 @@ fn exposition(database: &Database, connections: usize) -> String {
         tables.iter().take(1).flat_map(|(_, samples)| samples).enumerate()
     {
         out.family(name, help, tables.iter().map(|(labels, samples)| (labels, samples[index].2)));
+    }
+    let replicas: Vec<_> = engine.peers().iter().flat_map(|peers| peers.replicas()).collect();
+    let each = |value: fn(&Replica) -> u64| {
+        replicas.iter().map(move |it| (labels(&[("address", &it.address)]), value(it)))
+    };
+    if let Some(local) = replicas.iter().find(|replica| replica.is_local) {
+        out.family(
+            "replica_up",
+            "1 if this node reaches the member. While any is 0, no purge moves on.",
+            each(|it| it.problem.is_none().into()),
+        );
+        out.family(
+            "replica_pending_hints",
+            "Commits kept for the member.",
+            each(|it| it.pending_hints),
+        );
+        out.family(
+            "replica_pending_hint_bytes",
+            "Size of those commits.",
+            each(|it| it.pending_hint_bytes),
+        );
+        let repaired_seconds = local.last_repair_at.map_or(0, |at| at.0 / 1_000_000);
+        out.single(
+            "last_repair_timestamp_seconds",
+            "When the last complete repair of all tables began.",
+            repaired_seconds,
+        );
     }
     out.0
 }

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::anyhow;
 use anyhow::{Context, ensure};
 use barrow_sql::{Config, Database, Location, THREAD_STACK_BYTES};
+use futures::future::OptionFuture;
 use rand::distr::{Alphanumeric, SampleString};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
@@ -18,6 +20,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::logging::{self, LogFormat};
+use crate::replica::ReplicaOptions;
 use crate::wire::Server;
 use crate::{Connections, PeerOptions, explain_error, metrics};
 
@@ -53,6 +56,8 @@ pub struct ServeOptions {
     #[arg(long, value_name = "ADDR,...", value_delimiter = ',', requires = "read_only")]
     workers: Vec<String>,
     #[command(flatten)]
+    replica: ReplicaOptions,
+    #[command(flatten)]
     peer_security: PeerOptions,
     #[arg(long, value_enum, default_value = "text")]
     log_format: LogFormat,
@@ -75,7 +80,11 @@ pub fn serve(options: &ServeOptions, mut config: Config) -> anyhow::Result<()> {
     for worker in &options.workers {
         peer_security.endpoint(worker).context("--workers")?;
     }
-    logging::to_stderr(&["barrow_engine", "barrow_sql", "barrow_server"], options.log_format);
+    let membership = options.replica.check(&peer_security)?;
+    logging::to_stderr(
+        &["barrow_engine", "barrow_replica", "barrow_sql", "barrow_server"],
+        options.log_format,
+    );
     allow_open_files();
 
     config.engine.run_blocking = |work| tokio::task::block_in_place(work);
@@ -85,12 +94,17 @@ pub fn serve(options: &ServeOptions, mut config: Config) -> anyhow::Result<()> {
         Location::Directory(directory) => Some(directory),
         Location::S3(_) => None,
     };
+    // A node that joins gets its roles from the set.
+    let is_joining = options.replica.is_joining();
     if is_exposed && !options.read_only && directory.as_ref().is_some_and(|it| !it.exists()) {
-        check_locked(options, false)?;
+        check_locked(options, is_joining)?;
     }
     let database = Database::open_with(data, config).map_err(explain_error)?;
     if is_exposed {
-        check_locked(options, database.has_passwords())?;
+        check_locked(options, is_joining || database.has_passwords())?;
+    }
+    if membership.is_none() && !options.read_only {
+        database.engine().stand_alone().map_err(|error| explain_error(error.into()))?;
     }
     let files =
         options.files.as_deref().map(|files| shared_prefix(files, directory)).transpose()?;
@@ -109,7 +123,7 @@ pub fn serve(options: &ServeOptions, mut config: Config) -> anyhow::Result<()> {
     let server = Server::new(database.clone(), tls, files);
     let counted = server.clone();
     let serve_metrics =
-        |address| metrics::serve(address, database, move || counted.connection_count());
+        |address| metrics::serve(address, database.clone(), move || counted.connection_count());
     let _metrics = options.metrics.as_deref().map(serve_metrics).transpose()?;
 
     let served = runtime.block_on(async {
@@ -118,17 +132,27 @@ pub fn serve(options: &ServeOptions, mut config: Config) -> anyhow::Result<()> {
             .with_context(|| format!("could not listen on {listen}"))?;
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        tracing::info!("serving {} on {}", data.display(), listener.local_addr()?);
-        let accepting = tokio::spawn(server.clone().accept(listener));
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-        tracing::info!("shutting down");
-        accepting.abort();
-        let _ = tokio::time::timeout(SHUTDOWN_WAIT, server.close_connections()).await;
-        anyhow::Ok(())
-    });
+        let serving = async {
+let node = OptionFuture::from(membership.map(|it| it.start(&database))).await.transpose()?;
+ensure!(
+!is_exposed || database.has_passwords(),
+"{listen} is not a loopback address, so it needs passwords. On another member, run CREATE ROLE name ADMIN PASSWORD '...'."
+);
+tracing::info!("serving {} on {}", data.display(), listener.local_addr()?);
+tokio::select! {
+() = server.clone().accept(listener) => Ok(()),
+Some(reason) = OptionFuture::from(node.as_ref().map(|node| node.stopped())) => Err(anyhow!(reason)),
+}
+};
+let served = tokio::select! {
+_ = interrupt.recv() => Ok(()),
+_ = terminate.recv() => Ok(()),
+served = serving => served,
+};
+tracing::info!("shutting down");
+let _ = tokio::time::timeout(SHUTDOWN_WAIT, server.close_connections()).await;
+served
+});
     runtime.shutdown_timeout(Duration::from_secs(1));
     served
 }

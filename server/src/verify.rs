@@ -2,16 +2,16 @@
 
 use std::path::Path;
 
-use anyhow::bail;
+use anyhow::ensure;
 use barrow_sql::{Config, Database};
 
 use crate::explain_error;
 
 pub fn verify(data: &Path) -> anyhow::Result<()> {
     let verified = Database::verify(data, &Config::default()).map_err(explain_error)?;
-    if !verified.problems.is_empty() {
-        bail!(verified.problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
-    }
+    let mut problems: Vec<_> = verified.problems.iter().map(ToString::to_string).collect();
+    problems.extend(barrow_replica::verify_hints(data));
+    ensure!(problems.is_empty(), problems.join("\n"));
     let (data, tables, files, bytes) =
         (data.display(), verified.tables, verified.files, verified.bytes);
     println!(

@@ -13,6 +13,7 @@ use crate::ddl;
 use crate::error::{Error, Result};
 use crate::execution::Execution;
 use crate::planner::Planner;
+use crate::replicas;
 use crate::response::Response;
 use crate::roles;
 use crate::scope::Scope;
@@ -31,6 +32,7 @@ pub(crate) fn schema(command: &Command) -> Option<SchemaRef> {
             .into_iter()
             .chain(COMPACTION_COUNTS.map(|name| Field::new(name, DataType::Int64, true)))
             .collect(),
+        Command::Repair(_) => return Some(replicas::repair_schema()),
         Command::Describe(described) => return Some(ddl::describe_schema(described)),
         _ => return None,
     };
@@ -65,6 +67,10 @@ pub(crate) fn run(command: &Command, execution: &Execution) -> Result<Response> 
         Command::Compact(table) => {
             rows("COMPACT", engine.blocking(|| compact(engine, &tables(&scope, table.as_ref())?))?)
         }
+        Command::Repair(table) => {
+            replicas::repair(table.as_ref().map(|table| scope.table(table)).transpose()?, execution)
+        }
+        Command::RemoveReplica(address) => replicas::remove(address, execution),
         Command::Describe(described) => rows("DESCRIBE", ddl::describe(described, &scope)?),
         Command::Define(definition) => engine.blocking(|| {
             let definer = engine.define();

@@ -19,7 +19,7 @@ pub struct Database(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     /// Started by the first query that needs it.
     analytics: OnceLock<Result<Analytics>>,
-    pub engine: Engine,
+    pub engine: Arc<Engine>,
     pub config: Config,
     pub statistics: Statistics,
     /// Dropped last, once the engine has closed.
@@ -54,7 +54,7 @@ impl Database {
     }
 
     fn new(path: &Path, config: Config, temporary: Option<TempDir>) -> Result<Self> {
-        let engine = crate::storage::open(path, &config)?;
+        let engine = Arc::new(crate::storage::open(path, &config)?);
         Ok(Self(Arc::new(Shared {
             analytics: OnceLock::new(),
             engine,
@@ -87,9 +87,13 @@ impl Database {
         Login::begin(user, client_first, &self.0.engine.catalog())
     }
 
+    pub fn config(&self) -> &Config {
+        &self.0.config
+    }
+
     /// The storage engine, for maintenance that SQL has no words for.
     #[doc(hidden)]
-    pub fn engine(&self) -> &Engine {
+    pub fn engine(&self) -> &Arc<Engine> {
         &self.0.engine
     }
 }

@@ -27,7 +27,7 @@ pub(crate) struct DirectRead {
     pub table: Arc<Table>,
     pub schema: SchemaRef,
     projection: Arc<Projection>,
-    filter: KeyFilter,
+    pub filter: KeyFilter,
     pub reversed: bool,
     limit: Option<Term>,
 }

@@ -37,7 +37,9 @@ pub mod code {
     pub const UNKNOWN_PORTAL: &str = "34000";
     pub const UNKNOWN_SAVEPOINT: &str = "3B001";
     pub const UNKNOWN_SCHEMA: &str = "3F000";
+    pub const REDEFINED: &str = "40000";
     pub const SERIALIZATION_FAILURE: &str = "40001";
+    pub const UNCONFIRMED: &str = "40003";
     pub const NO_PRIVILEGE: &str = "42501";
     pub const SYNTAX: &str = "42601";
     pub const DUPLICATE_COLUMN: &str = "42701";
@@ -250,6 +252,11 @@ Engine::TransactionTooLarge => return Self::new(code::LIMIT_EXCEEDED, error.to_s
             }
             Engine::Io { .. } | Engine::Stopped(_) => code::IO,
             Engine::Backlogged(_) => code::INSUFFICIENT_RESOURCES,
+            Engine::NotReplicable { instead, .. } => return Self::new(code::NOT_SUPPORTED, error.to_string()).with_hint(*instead),
+            Engine::Member(_) => return Self::new(code::READ_ONLY, error.to_string()).with_hint("Serve it with --peer-listen. To make a single server of its data, run BACKUP TO on it, and use the copy."),
+            Engine::Unavailable(_) => code::INSUFFICIENT_RESOURCES,
+            Engine::Unconfirmed(_) => code::UNCONFIRMED,
+            Engine::Redefined | Engine::Outdated => code::REDEFINED,
             Engine::Closed => code::SHUTDOWN,
         };
         Self::new(code, error.to_string())

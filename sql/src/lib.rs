@@ -45,6 +45,7 @@ mod planner;
 pub mod postgres;
 mod prepared;
 mod query;
+mod replicas;
 mod response;
 mod restriction;
 mod roles;

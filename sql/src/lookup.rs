@@ -18,7 +18,7 @@ use crate::syntax;
 
 pub(crate) struct Lookup {
     pub table: Arc<Table>,
-    filter: KeyFilter,
+    pub filter: KeyFilter,
     projection: Arc<Projection>,
     formula: Formula,
 }

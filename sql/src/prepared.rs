@@ -185,6 +185,7 @@ impl Bound {
 fn check_access(body: &Body, scope: &Scope) -> Result<()> {
     match body {
         Body::Lifecycle(_) => scope.require(Access::Admin, "UNDELETE, PURGE or BACKUP"),
+        Body::Command(Command::RemoveReplica(_)) => scope.require(Access::Admin, "REMOVE REPLICA"),
         // Anyone may change their own password.
         Body::Command(Command::Role(_)) => Ok(()),
         Body::CopyTo(copy) if copy.file.is_some() => {

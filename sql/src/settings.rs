@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use barrow_engine::replication::{self, Consistency};
 use barrow_engine::{DEFAULT_KEYSPACE, Options, Threshold};
 
 use crate::error::{Error, Report, Result, code};
@@ -32,6 +33,11 @@ const TIME_UNITS: [(&str, f64); 7] = [
 ];
 const TIMEOUT_MAX: Duration = Duration::from_millis(i32::MAX as u64);
 const MEMORY_LIMIT: &str = "memory_limit";
+const HINTED_HANDOFF: &str = "hinted_handoff";
+const HINT_WINDOW: &str = "max_hint_window_seconds";
+const REPAIR_INTERVAL: &str = "repair_interval_seconds";
+/// Those that no session can change.
+const SERVER_SETTINGS: [&str; 4] = [MEMORY_LIMIT, HINTED_HANDOFF, HINT_WINDOW, REPAIR_INTERVAL];
 const MEMORY_LIMIT_BYTES_MIN: usize = 16 << 20;
 const SIZE_UNITS: [(&str, u32); 5] = [("T", 40), ("G", 30), ("M", 20), ("K", 10), ("", 0)];
 
@@ -65,9 +71,10 @@ pub(crate) const FIXED_SETTINGS: &[(&str, &[&str])] = &[
     ("default_tablespace", &[""]),
 ];
 
-const CHANGEABLE_SETTINGS: [&str; 12] = [
+const CHANGEABLE_SETTINGS: [&str; 13] = [
     "application_name",
     "client_min_messages",
+    "consistency",
     "enable_direct_path",
     "extra_float_digits",
     "null_writes",
@@ -94,6 +101,8 @@ pub(crate) struct SettingChange {
 #[derive(Clone, Default)]
 pub struct Config {
     pub engine: Options,
+    #[doc(hidden)]
+    pub replicas: replication::Settings,
     pub(crate) defaults: Settings,
 }
 
@@ -103,6 +112,7 @@ pub(crate) struct Settings {
     pub warn_threshold: Option<Threshold>,
     pub failure_threshold: Option<Threshold>,
     pub synchronous_commit: bool,
+    pub consistency: Consistency,
     pub skip_nulls: bool,
     pub direct_path: bool,
     pub search_path: Arc<[String]>,
@@ -122,6 +132,7 @@ impl Default for Settings {
             warn_threshold: None,
             failure_threshold: None,
             synchronous_commit: true,
+            consistency: Consistency::default(),
             skip_nulls: false,
             direct_path: true,
             search_path: [DEFAULT_KEYSPACE.to_owned()].into(),
@@ -172,6 +183,17 @@ fn timeout_text(timeout: Duration) -> String {
     format!("{}{unit}", timeout.as_micros() / micros)
 }
 
+fn memory_limit(value: &str) -> Result<usize> {
+    let size = value.trim().to_ascii_uppercase();
+    let size = size.strip_suffix("IB").or(size.strip_suffix('B')).unwrap_or(&size);
+    let bytes = SIZE_UNITS.iter().find_map(|(unit, shift)| {
+        size.strip_suffix(unit)?.trim().parse::<usize>().ok()?.checked_mul(1 << shift)
+    });
+    bytes.filter(|bytes| *bytes >= MEMORY_LIMIT_BYTES_MIN).ok_or_else(|| {
+        invalid_value(MEMORY_LIMIT, value, "a size of at least 16MiB, such as 512MiB or 4GiB")
+    })
+}
+
 fn unknown_setting(name: &str) -> Error {
     Error::new(code::UNKNOWN_OBJECT, format!("unknown setting \"{name}\""))
         .with_hint("SHOW ALL lists the settings.")
@@ -185,21 +207,22 @@ fn fixed_setting(name: &str) -> Option<&'static [&'static str]> {
 }
 
 impl Config {
-    /// Sets `memory_limit`, or the default of a session's setting.
+    /// Sets one of the server's settings, such as `memory_limit`, or the default of a session's.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        let name = name.trim().to_ascii_lowercase();
-        if name != MEMORY_LIMIT {
-            return self.defaults.set(&name, value);
+        let name = &name.trim().to_ascii_lowercase();
+        let seconds = || {
+            value
+                .trim()
+                .parse()
+                .map_err(|_| invalid_value(name, value, "a whole number of seconds"))
+        };
+        match name.as_str() {
+            MEMORY_LIMIT => self.engine.memory_limit_bytes = memory_limit(value)?,
+            HINTED_HANDOFF => self.replicas.hinted_handoff = switch(name, value)?,
+            HINT_WINDOW => self.replicas.max_hint_window_seconds = seconds()?,
+            REPAIR_INTERVAL => self.replicas.repair_interval_seconds = seconds()?,
+            _ => self.defaults.set(name, value)?,
         }
-        let size = value.trim().to_ascii_uppercase();
-        let size = size.strip_suffix("IB").or(size.strip_suffix('B')).unwrap_or(&size);
-        let bytes = SIZE_UNITS.iter().find_map(|(unit, shift)| {
-            size.strip_suffix(unit)?.trim().parse::<usize>().ok()?.checked_mul(1 << shift)
-        });
-        self.engine.memory_limit_bytes =
-            bytes.filter(|bytes| *bytes >= MEMORY_LIMIT_BYTES_MIN).ok_or_else(|| {
-                invalid_value(&name, value, "a size of at least 16MiB, such as 512MiB or 4GiB")
-            })?;
         Ok(())
     }
 
@@ -232,6 +255,10 @@ impl Config {
             READ_ONLY => on_off(session.is_read_only()),
             DEFAULT_READ_ONLY => on_off(session.default_read_only),
             "extra_float_digits" => "1".into(),
+            "consistency" => session.consistency.name().into(),
+            HINTED_HANDOFF => on_off(self.replicas.hinted_handoff),
+            HINT_WINDOW => self.replicas.max_hint_window_seconds.to_string(),
+            REPAIR_INTERVAL => self.replicas.repair_interval_seconds.to_string(),
             MEMORY_LIMIT => format!("{}MiB", self.engine.memory_limit_bytes >> 20),
             _ => fixed_setting(name).ok_or_else(|| unknown_setting(name))?[0].into(),
         })
@@ -240,7 +267,7 @@ impl Config {
     pub(crate) fn setting_names() -> impl Iterator<Item = &'static str> {
         CHANGEABLE_SETTINGS
             .into_iter()
-            .chain([MEMORY_LIMIT])
+            .chain(SERVER_SETTINGS)
             .chain(FIXED_SETTINGS.iter().map(|(name, _)| *name))
     }
 }
@@ -280,12 +307,17 @@ impl Settings {
             // Every value above zero asks for the shortest exact digits, which is what Barrow writes.
             "extra_float_digits" if matches!(value.trim(), "1" | "2" | "3") => {}
             "extra_float_digits" => return Err(invalid_value(name, value, "1, 2 or 3")),
-            MEMORY_LIMIT => {
-                let error = Error::new(
-                    code::FIXED_SETTING,
-                    "memory_limit cannot be changed while the database is open",
-                );
-                return Err(error.with_hint("Start with --set memory_limit=SIZE."));
+            "consistency" => {
+                let level = Consistency::ALL
+                    .into_iter()
+                    .find(|level| level.name().eq_ignore_ascii_case(value.trim()));
+                self.consistency =
+                    level.ok_or_else(|| invalid_value(name, value, "one, quorum or all"))?;
+            }
+            _ if SERVER_SETTINGS.contains(&name) => {
+                let problem = format!("{name} cannot be changed while the database is open");
+                return Err(Error::new(code::FIXED_SETTING, problem)
+                    .with_hint(format!("Start with --set {name}=VALUE.")));
             }
             _ => {
                 let spellings = fixed_setting(name).ok_or_else(|| unknown_setting(name))?;

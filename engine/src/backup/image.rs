@@ -54,6 +54,7 @@ impl Image {
         manifest.log_end = log::write_end(&own, last_seq)?;
         manifest.backups.latest.retain(|other| other != backup);
         manifest.backups.copied_at = Some(backup.taken_at);
+        manifest.membership = manifest.membership.map(|membership| membership.of_copy());
         manifest.write_draft(&own)?;
         Manifest::publish_draft(&own)?;
         files.extend(open_all(&own)?);

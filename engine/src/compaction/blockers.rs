@@ -31,11 +31,12 @@ pub enum Reason {
     Grace,
     Overlap,
     Reader,
+    Replica,
 }
 
 impl Reason {
     pub fn name(self) -> &'static str {
-        ["grace", "overlap", "reader"][self as usize]
+        ["grace", "overlap", "reader", "replica"][self as usize]
     }
 }
 
@@ -156,9 +157,11 @@ fn ends_in(source: &Sources, now: ServerTime) -> Result<Summary> {
 
 impl Snapshot {
     /// What is past grace and has no blocker goes with the next compaction, and is not listed.
-    pub fn purge_blockers(&self) -> Result<Vec<PurgeBlocker>> {
+    /// `away` names the replicas that no repair can reach.
+    pub fn purge_blockers(&self, away: &[String]) -> Result<Vec<PurgeBlocker>> {
         let options = self.table.retention();
-        let horizon = Horizon::at(&options, self.now);
+        let (grace, horizon) =
+            (Horizon::of_grace(&options, self.now), Horizon::at(&options, self.now));
         let mut blockers = Vec::new();
         for (number, (segment, source)) in each_of(&self.sources).enumerate() {
             let mut add = |reason, blocker, expected_at| {
@@ -166,8 +169,17 @@ impl Snapshot {
                 blockers.push(PurgeBlocker { segment, reason, blocker, expected_at });
             };
             let dead = ends_in(&source, self.now)?;
-            if !horizon.has_passed_all(&dead) {
+            if !grace.has_passed_all(&dead) {
                 add(Reason::Grace, None, Some(options.grace_ends_at(dead.last_end())));
+            }
+            if dead.last_end() > options.repaired_through {
+                away.iter().for_each(|address| add(Reason::Replica, Some(address.clone()), None));
+                if away.is_empty()
+                    && grace.has_passed_some(&dead)
+                    && grace.deleted > horizon.deleted
+                {
+                    add(Reason::Replica, Some("the next repair".into()), None);
+                }
             }
             if !horizon.has_passed_some(&dead) {
                 continue;

@@ -38,6 +38,9 @@ fn can_go_whole(options: &TableOptions, first: ServerTime, last: ServerTime) -> 
 /// When such a file must be dealt with. Waiting lets one compaction purge much, and leaves it time
 /// to finish.
 pub(crate) fn due_at(options: &TableOptions, first: ServerTime, last: ServerTime) -> ServerTime {
+    if first > options.repaired_through {
+        return ServerTime::NEVER;
+    }
     let half_way = options.grace_ends_at(first).plus_seconds(options.purge_deadline_seconds / 2);
     if can_go_whole(options, first, last) {
         half_way.max(options.grace_ends_at(last))

@@ -32,6 +32,7 @@ impl Engine {
     ) -> Result<Vec<Erased>> {
         let (core, catalog) = (&self.core, self.catalog());
         core.log.check_running()?;
+        core.peers()?;
         let tables = std::iter::once(table).chain(catalog.views_of(table));
         let mut erased: Vec<_> =
             yielding(|| tables.map(|table| core.erase(table, go_on)).collect::<Result<_>>())?;
@@ -66,7 +67,8 @@ impl Core {
             let round = self.compact(table, &Job { goal: Goal::Erase, segments: None, go_on })?;
             outcome.purged += round.purged;
             outcome.kept = round.kept;
-            if round.kept.total() == 0 {
+            // In a replica set, what was deleted since the repair stays however often this is tried.
+            if round.kept.total() == 0 || self.set.is_member() {
                 break;
             }
             // A backdated write came meanwhile, and the next round takes it in.

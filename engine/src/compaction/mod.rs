@@ -172,7 +172,7 @@ impl Core {
         drop(writer);
 
         let horizon = match job.goal {
-            Goal::Erase => Horizon::without_grace(snapshot.now),
+            Goal::Erase => Horizon::without_grace(&table.retention(), snapshot.now),
             _ => Horizon::at(&table.retention(), snapshot.now),
         };
         if job.goal == Goal::Drop {

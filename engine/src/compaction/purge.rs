@@ -1,7 +1,7 @@
 //! The one rule for what may be purged.
 //!
-//! Invariant: a tombstone or an expired cell goes only when its grace is over and nothing older
-//! lies at its keys outside the compaction, be that in a memtable, a segment or a transaction that
+//! Invariant: a tombstone or an expired cell goes only when its grace is over, every replica
+//! has it, and nothing older lies at its keys outside the compaction, be that in a memtable, a segment or a transaction that
 //! may yet commit. Otherwise what it hid would come back. Snapshots need no thought here, since
 //! each keeps the files it began with.
 
@@ -15,6 +15,7 @@ use crate::schema::TableOptions;
 use crate::segment::Summary;
 use crate::sources::{Purpose, Sources, Walk};
 use crate::span::{self, Span};
+use crate::table::Table;
 use crate::time::{ServerTime, Timestamp};
 
 const LATE_KEYS_MAX: usize = 1 << 16;
@@ -28,13 +29,23 @@ pub(super) struct Horizon {
 
 impl Horizon {
     pub fn at(options: &TableOptions, now: ServerTime) -> Self {
+        Self::of_grace(options, now).repaired(options)
+    }
+
+    /// What it would be if no replica held it back.
+    pub fn of_grace(options: &TableOptions, now: ServerTime) -> Self {
         let horizon = options.grace_horizon(now);
         Self { deleted: horizon, expired: horizon }
     }
 
     /// With no grace at all, even for a delete from before the clock stepped back.
-    pub fn without_grace(now: ServerTime) -> Self {
-        Self { deleted: ServerTime(ServerTime::NEVER.0 - 1), expired: now }
+    pub fn without_grace(options: &TableOptions, now: ServerTime) -> Self {
+        Self { deleted: ServerTime(ServerTime::NEVER.0 - 1), expired: now }.repaired(options)
+    }
+
+    fn repaired(self, options: &TableOptions) -> Self {
+        let through = options.repaired_through;
+        Self { deleted: self.deleted.min(through), expired: self.expired.min(through) }
     }
 
     pub fn has_passed(self, life: Life) -> bool {
@@ -51,6 +62,22 @@ impl Horizon {
 
     pub fn has_passed_all(self, summary: &Summary) -> bool {
         summary.last_deletion <= self.deleted && summary.last_expiry <= self.expired
+    }
+}
+
+impl Table {
+    /// What was dead by this time may be purged.
+    pub fn purge_horizon(&self, now: ServerTime) -> ServerTime {
+        Horizon::at(&self.retention(), now).deleted
+    }
+
+    /// Whether some file has dead data that is past grace, and waits only for a repair.
+    pub fn awaits_repair(&self, now: ServerTime) -> bool {
+        let options = self.retention();
+        let (grace, horizon) = (Horizon::of_grace(&options, now), Horizon::at(&options, now));
+        let waits =
+            |summary: &Summary| grace.has_passed_some(summary) && !horizon.has_passed_some(summary);
+        self.files().segments.iter().any(|segment| waits(&segment.summary))
     }
 }
 

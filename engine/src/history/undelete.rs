@@ -168,9 +168,7 @@ impl Undo<'_> {
         mut put: impl FnMut(&[u8], &[Cell]) -> Result<()>,
     ) -> Result<Restored> {
         let (schema, now) = (snapshot.schema(), snapshot.now);
-        let horizon = snapshot.table.retention().grace_horizon(now);
-        let first_in_grace =
-            ServerTime(horizon.max(snapshot.files.history.forgotten_through).0 + 1);
+        let first_in_grace = snapshot.first_in_grace();
         let mut restored = Restored::default();
         if self.since.is_none() {
             restored.deleted_at = self.latest(snapshot)?.filter(|at| *at >= first_in_grace);
@@ -211,6 +209,32 @@ impl TableWrite<'_> {
 }
 
 impl Snapshot {
+    fn first_in_grace(&self) -> ServerTime {
+        let horizon = self.table.retention().grace_horizon(self.now);
+        ServerTime(horizon.max(self.files.history.forgotten_through).0 + 1)
+    }
+
+    /// Visits each row's values that some `UNDELETE` could restore, as they were written, and for
+    /// each a tombstone as high as those over it.
+    pub(crate) fn for_each_hidden(
+        &self,
+        range: KeyRange,
+        mut visit: impl FnMut(&[u8], &[Cell], &[Cell]) -> Result<()>,
+    ) -> Result<()> {
+        let since = self.first_in_grace();
+        let undo = Undo { ranges: &[range], since: Some(since), go_on: &|| Ok(()) };
+        Search::run(self, &undo, &mut |Found { key, versions, spans, .. }| {
+            let (mut values, mut tombstones) = (Cells::new(), Cells::new());
+            versions.trace(spans, self.schema(), |traced| {
+                if let Some(top) = undo.restored(&traced, since).and(traced.top()) {
+                    values.push(traced.cell);
+                    tombstones.push(Cell::tombstone(traced.cell.column, traced.cell.path, top));
+                }
+            });
+            if values.is_empty() { Ok(()) } else { visit(key, &values, &tombstones) }
+        })
+    }
+
     /// What [`TableWrite::undelete`] would restore.
     pub fn preview(&self, undo: &Undo) -> Result<Restored> {
         undo.run(self, |_, _| Ok(()))

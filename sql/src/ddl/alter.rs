@@ -76,15 +76,12 @@ impl Defining<'_> {
         alterations: &[(Alteration, bool)],
     ) -> Result<()> {
         let engine = &self.planner.shared.engine;
-        let apply = |options: &mut TableOptions, properties| {
-            let notices = options::apply_table_options(options, properties)?;
-            table.view.iter().try_for_each(|_| view::check_options(options))?;
-            table::check_counters(&table.schema, options).map(|()| notices)
-        };
         if let [(Alteration::Options(properties), _)] = alterations {
-            return engine
-                .alter_options(table, |options| apply(options, properties))
-                .map(|notices| self.notices = notices);
+            let mut options = TableOptions::clone(&table.options());
+            self.notices = options::apply_table_options(&mut options, properties)?;
+            table.view.iter().try_for_each(|_| view::check_options(&options))?;
+            table::check_counters(&table.schema, &options)?;
+            return Ok(self.definer.alter_options(table, options)?);
         }
         let family = [table].into_iter().chain(self.scope().catalog.views_of(table));
         let mut draft = Draft {

@@ -67,14 +67,7 @@ impl Database {
         }
         let (mut loaded, dump) = loader.finish();
         // Recorded first: a crash between the two then delays a purge, and never hastens one.
-        engine.alter_options(&table, |options| {
-            let grace_seconds = options.gc_grace_seconds;
-            options
-                .loads
-                .retain(|earlier| earlier.loaded_at.plus_seconds(grace_seconds) > dump.loaded_at);
-            options.loads.extend((dump.oldest_tombstone <= dump.loaded_at).then_some(dump));
-            Result::<()>::Ok(())
-        })?;
+        engine.note_load(&table, dump)?;
         let tombstones = write.tombstones();
         loaded.tombstones = tombstones.total() - tombstones[Kind::Ttl];
         engine.sync(write.commit()?.seq)?;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use barrow_engine::replication::Portion;
 use barrow_engine::{self as engine, ColumnType, Restored, ScalarType, ServerTime, Table, Undo};
 use sqlparser::ast::{Expr, Spanned};
 
@@ -65,6 +66,10 @@ impl Undelete {
             since: since.transpose()?,
             go_on: &go_on(execution.meter),
         };
+        if let Some(peers) = execution.engine().peers() {
+            let portion = Portion::read_by(&self.table, undo.ranges.to_vec());
+            peers.gather_hidden(execution.settings.consistency, portion, undo.go_on)?;
+        }
         let (restored, commit) = if commits {
             self.commit(&undo, execution)?
         } else {

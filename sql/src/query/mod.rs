@@ -39,8 +39,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema as ArrowSchema, SchemaRef};
+use barrow_engine::replication::Peers;
 use barrow_engine::{ColumnType, Counts, ScalarType, SeqNo, Snapshot, Table};
 use datafusion::catalog::Session;
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result as DataFusionResult};
 use datafusion::execution::SessionState;
@@ -60,6 +62,7 @@ pub(crate) use running::{Physical, Running};
 pub(crate) use system_views::system_view_schemas;
 
 use self::names::ResultNames;
+use self::provider::Provider;
 use self::resolver::Resolver;
 use self::step::Plan;
 #[cfg(feature = "workers")]
@@ -86,6 +89,7 @@ struct Context {
     meter: Arc<Meter>,
     last_counts: (Counts, Counts),
     statistics: Statistics,
+    peers: Option<Arc<dyn Peers>>,
 }
 
 impl Context {
@@ -206,6 +210,19 @@ impl Query {
         self.tables.iter().any(|read| Arc::ptr_eq(read, table))
     }
 
+    /// Whether it reads the rows of any table, and not only system views.
+    pub fn scans_tables(&self) -> bool {
+        let stop_at_table = |plan: &LogicalPlan| {
+            Ok(match plan {
+                LogicalPlan::TableScan(scan) if Provider::of(scan).is_some() => {
+                    TreeNodeRecursion::Stop
+                }
+                _ => TreeNodeRecursion::Continue,
+            })
+        };
+        !matches!(self.plan.apply_with_subqueries(stop_at_table), Ok(TreeNodeRecursion::Continue))
+    }
+
     /// For the query of a write.
     pub fn row_by_row(self) -> Result<Self> {
         refusals::check_row_by_row(&self.plan).map(|()| self)
@@ -244,6 +261,7 @@ impl Query {
             meter: execution.meter.clone(),
             last_counts: execution.last_counts(),
             statistics: execution.shared.statistics.clone(),
+            peers: engine.peers(),
         };
 
         let analytics = execution.shared.analytics()?;

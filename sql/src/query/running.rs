@@ -6,6 +6,7 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
+use barrow_engine::replication::Portion;
 
 use arrow::datatypes::SchemaRef;
 use barrow_engine::Pin;
@@ -60,6 +61,12 @@ impl Physical {
     /// Every scan of a table in the plan, not yet begun.
     pub fn scans(&self) -> Vec<MeteredScan> {
         self.leaves().into_iter().flat_map(ScanExec::splits).collect()
+    }
+
+    /// What its scans depend on.
+    pub fn portions(&self) -> Vec<Portion> {
+        let specs = self.leaves().into_iter().map(|leaf| &leaf.spec);
+        specs.map(|spec| Portion::read_by(&spec.snapshot.table, spec.ranges.clone())).collect()
     }
 
     /// The batches are given the names and types of `schema`.

@@ -6,6 +6,7 @@ mod formats;
 mod open_batch;
 mod portals;
 mod recent;
+mod replicas;
 mod run;
 mod statements;
 mod transaction;
@@ -15,6 +16,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
+use barrow_engine::ServerTime;
 use barrow_engine::{Access, ColumnType, SeqNo};
 
 pub use self::cursor::Cursor;
@@ -56,6 +58,8 @@ pub struct Session {
     pub(crate) own_seq: SeqNo,
     /// With deferred syncs, the commit that [`Self::synced`] waits for.
     owed_sync: Option<SeqNo>,
+    /// In a replica set, when the last statement began.
+    consulted_at: Option<ServerTime>,
     defers_syncs: bool,
 }
 
@@ -75,6 +79,7 @@ impl Session {
             last_meter: None,
             own_seq: SeqNo::default(),
             owed_sync: None,
+            consulted_at: None,
             defers_syncs: false,
         }
     }

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use barrow_engine::Access;
+use barrow_engine::Commit;
+use barrow_engine::ServerTime;
 
 use super::{OpenBatch, Session, TransactionState};
 use crate::copy::CopyIn;
@@ -47,7 +49,7 @@ impl Session {
                 }
                 // A table was altered under the statement, which changed nothing.
                 Err(error)
-                    if error.code == code::UNKNOWN_TABLE
+                    if matches!(error.code, code::UNKNOWN_TABLE | code::REDEFINED)
                         && catalog_version != self.shared.engine.catalog_version() => {}
                 Err(error) => {
                     call.unwrap_or_else(|| prepared.statistics.begin())
@@ -108,28 +110,39 @@ impl Session {
         if let Some(open) = &mut self.transaction {
             open.has_queried |= !matches!(body, Body::Control(_));
         }
-        let response = self.run_plan(
-            &bound.plan,
-            Run { prepared, parameters, access: bound.access, last_meter },
-        )?;
+        let run = Run { prepared, parameters, access: bound.access, last_meter };
+        if let Some(peers) = self.shared.engine.peers() {
+            self.consult(&*peers, &bound.plan, run)?;
+        }
+        let response = self.run_plan(&bound.plan, run)?;
         if matches!(body, Body::ApplyBatch) {
             self.batch = OpenBatch::None;
         }
         Ok(response)
     }
 
-    fn new_meter(&mut self, access: Access) -> Arc<Meter> {
+    pub(super) fn fresh_meter(&self, access: Access) -> Arc<Meter> {
         let (session, server) =
             (Thresholds::from(&self.settings), Thresholds::from(&self.shared.config.defaults));
-        self.last_meter.insert(Meter::new(session, server, access, self.interrupt.clone())).clone()
+        Meter::new(session, server, access, self.interrupt.clone())
+    }
+
+    fn new_meter(&mut self, access: Access) -> Arc<Meter> {
+        let meter = self.fresh_meter(access);
+        self.last_meter.insert(meter).clone()
+    }
+
+    /// What `now()` tells, unless that is the time of the statement's snapshot.
+    #[inline]
+    fn began_at(&self) -> Option<ServerTime> {
+        self.transaction.as_ref().map(|open| open.began_at).or(self.consulted_at)
     }
 
     #[inline]
     pub(super) fn execution<'a>(&'a self, meter: &'a Arc<Meter>, run: Run<'a>) -> Execution<'a> {
         let (Self { shared, settings, client, own_seq, .. }, Run { parameters, last_meter, .. }) =
             (self, run);
-        let (transaction, began_at) =
-            self.transaction.as_ref().map(|open| (&open.writes, open.began_at)).unzip();
+        let transaction = self.pending_writes();
         let moment = self.moment.as_deref();
         Execution {
             shared,
@@ -141,7 +154,7 @@ impl Session {
             own_seq: *own_seq,
             transaction,
             moment,
-            began_at: moment.map(|moment| moment.now).or(began_at),
+            began_at: moment.map(|moment| moment.now).or(self.began_at()),
         }
     }
 
@@ -150,11 +163,10 @@ impl Session {
         if let Plan::Direct(direct) = plan
             && !self.has_pending_writes()
             && self.moment.is_none()
-            && let began_at = self.transaction.as_ref().map(|open| open.began_at)
             && let Some(source) = direct.read_plain_row(
                 &self.shared.engine,
                 self.own_seq,
-                began_at,
+                self.began_at(),
                 run.parameters,
             )?
         {
@@ -271,7 +283,7 @@ impl Session {
         if let Some(open) = &mut self.transaction {
             open.write_count += 1;
         }
-        self.settle(written.commit.seq)?;
+        self.confirm(&mut written.commit)?;
         meter.set_written(written.commit.tombstones);
         written.notices.extend(meter.warnings());
         Ok(written)
@@ -337,7 +349,10 @@ impl Session {
             None => {
                 let own = engine.begin();
                 let mut written = copy.finish(engine, &own)?;
-                written.commit.seq = own.commit(&|| Ok(meter.check_running()?))?.seq;
+                self.admit_commit()?;
+                let tombstones = written.commit.tombstones;
+                written.commit =
+                    Commit { tombstones, ..own.commit(&|| Ok(meter.check_running()?))? };
                 Ok(written)
             }
         })?;

@@ -181,6 +181,9 @@ impl Session {
 
     /// Leaves the transaction open, and empty.
     fn commit_writes(&mut self) -> Result<()> {
+        if self.has_pending_writes() {
+            self.admit_commit()?;
+        }
         let (engine, interrupt) = (&self.shared.engine, &self.interrupt);
         let Some(open) = self.transaction.as_mut().filter(|open| open.write_count > 0) else {
             return Ok(());
@@ -196,8 +199,9 @@ impl Session {
         }
         interrupt.start_timer(self.settings.statement_timeout);
         let commit = || writes.commit(&|| Ok(interrupt.check()?));
-        let seq = if count <= QUICK_WRITES_MAX { commit() } else { engine.blocking(commit) }?.seq;
-        self.settle(seq)
+        let mut commit =
+            if count <= QUICK_WRITES_MAX { commit() } else { engine.blocking(commit) }?;
+        self.confirm(&mut commit)
     }
 
     /// For a command that works on what is stored, and so would overlook pending writes.
@@ -230,14 +234,15 @@ impl Session {
             }
             Command::Flush(_) => self.commit_before("FLUSH")?,
             Command::Compact(_) => self.commit_before("COMPACT")?,
+            Command::Repair(_) => self.commit_before("REPAIR")?,
             Command::Define(definition) => match &definition.step {
-                Step::Truncate(names) => return self.truncate(names),
+                Step::Truncate(names) => return self.truncate(names, run),
                 Step::AlterTable { alterations, .. } if alterations.iter().any(fills) => {
                     self.commit_before("adding a column with a default")?
                 }
                 _ => {}
             },
-            Command::Role(_) => {}
+            Command::Role(_) | Command::RemoveReplica(_) => {}
         }
         let response = command::run(command, &self.execution(meter, run))?;
         self.note_lasting(response.command());

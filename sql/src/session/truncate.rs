@@ -5,17 +5,23 @@ use std::sync::Arc;
 use barrow_engine::{self as engine, Engine, KeyRange, Level, Table, Timestamp, Transaction};
 
 use super::Session;
+use super::run::Run;
 use crate::error::{Error, Result, code};
+use crate::replicas::Read;
 use crate::response::Response;
 use crate::scope::Scope;
 use crate::syntax::TableRef;
 
 impl Session {
-    pub(super) fn truncate(&mut self, names: &[TableRef]) -> Result<Response> {
+    pub(super) fn truncate(&mut self, names: &[TableRef], run: Run) -> Result<Response> {
         let engine = &self.shared.engine;
         let scope = Scope::of(engine, &self.settings, &self.client)?;
         let tables =
             names.iter().map(|name| scope.writable_table(name)).collect::<Result<Vec<_>>>()?;
+        if let Some(peers) = engine.peers() {
+            let reads: Vec<_> = tables.iter().map(|table| Read::Table(table)).collect();
+            self.prepare_reads(&*peers, &reads, run)?;
+        }
         let open = self.transaction.as_mut().expect("only a transaction comes here");
         loop {
             match hide_all(engine, &tables, &open.writes, &|| Ok(self.interrupt.check()?)) {
@@ -60,7 +66,7 @@ fn hide_all(
 /// A transaction that only truncated can drop the files instead. Returns whether it did.
 pub(super) fn at_once(engine: &Engine, tables: &[Arc<Table>]) -> Result<bool> {
     match engine.blocking(|| engine.define().truncate(tables)) {
-        Err(engine::Error::NotFound(_)) => Ok(false),
+        Err(engine::Error::NotFound(_) | engine::Error::Redefined) => Ok(false),
         truncated => Ok(truncated.map(|()| true)?),
     }
 }

@@ -50,7 +50,7 @@ pub(crate) const PER_PARTITION: &str = "per_partition";
 /// The first words of statements that Barrow lacks, with what to do instead.
 const MISSING_STATEMENTS: [(&str, &str); 10] = [
     ("vacuum analyze", "Use COMPACT; there are no statistics to gather."),
-    ("repair", "There are no replicas to repair."),
+    ("consistency", "Use SET consistency = one, quorum or all."),
     ("grant revoke", "Use ALTER ROLE name with ADMIN, READ WRITE or READ ONLY."),
     ("listen notify", "Poll a table."),
     ("merge", "Use INSERT ... ON CONFLICT, or UPDATE ... FROM."),
@@ -58,7 +58,7 @@ const MISSING_STATEMENTS: [(&str, &str); 10] = [
     ("refresh", "A materialized view is always up to date."),
     ("table", "Use SELECT * FROM."),
     (
-        "consistency tracing source paging expand capture list",
+        "tracing source paging expand capture list",
         "It is cqlsh's or Cassandra's own; see docs/cassandra.md.",
     ),
     ("lock", "Lock rows with SELECT ... FOR UPDATE."),
@@ -208,6 +208,10 @@ impl Parser<'_> {
             "show" => Command::Show(self.setting_name()?),
             "flush" => Command::Flush(self.optional_table()?),
             "compact" => Command::Compact(self.optional_table()?),
+            "repair" => Command::Repair(self.optional_table()?),
+            "remove" => {
+                Command::RemoveReplica(self.expect("replica").and_then(|()| self.address())?)
+            }
             _ if let Some((_, instead)) = MISSING_STATEMENTS
                 .iter()
                 .find(|(words, _)| words.split(' ').any(|word| word == first)) =>
@@ -255,6 +259,13 @@ impl Parser<'_> {
 
     fn optional_table(&mut self) -> Result<Option<TableRef>> {
         (self.eat("table") || !self.at_end()).then(|| self.table()).transpose()
+    }
+
+    fn address(&mut self) -> Result<String> {
+        match self.peek() {
+            Token::SingleQuotedString(_) => self.constant(),
+            _ => self.expected("an address in quotes, such as '127.0.0.1:7442'"),
+        }
     }
 
     /// A word, number or string, as text.

@@ -50,6 +50,8 @@ pub(crate) enum Command {
     Show(Name),
     Flush(Option<TableRef>),
     Compact(Option<TableRef>),
+    Repair(Option<TableRef>),
+    RemoveReplica(String),
 }
 
 #[derive(Clone, Debug)]

@@ -204,9 +204,13 @@ impl Insert {
         Ok(key)
     }
 
+    pub fn query(&self) -> Option<&Query> {
+        if let Source::Query(query) = &self.source { Some(query) } else { None }
+    }
+
     fn reads(&self, statement: &Statement) -> bool {
         statement.computed.as_ref().is_some_and(|computed| computed.reads(&statement.table))
-            || matches!(&self.source, Source::Query(query) if query.reads(&statement.table))
+            || self.query().is_some_and(|query| query.reads(&statement.table))
     }
 
     /// Sorts many rows before the table is held, unless they depend on it.

@@ -6,6 +6,7 @@ mod defaults;
 mod insert;
 mod layout;
 mod modify;
+mod replicated;
 mod returning;
 mod row;
 mod run;
@@ -25,6 +26,7 @@ use self::insert::Insert;
 pub(crate) use self::layout::{Defaults, Layout, RowSource};
 use self::modify::Modify;
 pub(crate) use self::modify::key_at;
+use self::replicated::Atomicity;
 use self::returning::Returning;
 pub(crate) use self::row::RowWriter;
 use self::using::Using;
@@ -48,6 +50,7 @@ struct Statement {
     condition: Option<Condition>,
     computed: Option<Computed>,
     action: Action,
+    atomicity: Option<Atomicity>,
 }
 
 enum Action {
@@ -121,7 +124,8 @@ impl Statement {
                 (Action::Modify(modify), computed)
             }
         };
-        Ok(Self { table, using, condition, computed, action })
+        let atomicity = Atomicity::of(write, subject);
+        Ok(Self { table, using, condition, computed, action, atomicity })
     }
 }
 

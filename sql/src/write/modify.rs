@@ -15,6 +15,7 @@ use crate::error::{Result, code};
 use crate::key_filter::{Collector, KeyFilter};
 use crate::planner::{Computed, Planner, Subject};
 use crate::query::{Query, sql_tree};
+use crate::replicas::Read;
 use crate::syntax;
 use crate::term::Inputs;
 use crate::value::Value;
@@ -187,6 +188,17 @@ impl Modify {
             if self.is_delete() { "Delete from" } else { "Update" },
             table.name
         )
+    }
+
+    /// What it reads, other than to count the rows that it hides.
+    pub fn read<'p>(&'p self, table: &'p Table, returns_rows: bool) -> Option<Read<'p>> {
+        match &self.reach {
+            Reach::Keys(filter) | Reach::Spans(filter, _) => (returns_rows
+                || self.update.reads_row(&table.schema))
+            .then_some(Read::Keys(table, filter)),
+            Reach::Slice(slice) => Some(Read::Keys(table, &slice.filter)),
+            Reach::Selected { query, .. } => Some(Read::Query(query)),
+        }
     }
 
     /// The key of its one row, unless no row can have it.

@@ -21,7 +21,7 @@ use crate::term::Inputs;
 const QUICK_WINDOWS_MAX: usize = 4;
 
 pub(super) struct Slice {
-    filter: KeyFilter,
+    pub filter: KeyFilter,
     guard: Option<Formula>,
     /// The key, and then what the guard reads.
     projection: Arc<Projection>,

@@ -96,6 +96,10 @@ impl Update {
         })
     }
 
+    pub fn reads_row(&self, schema: &Schema) -> bool {
+        self.needs_row(schema) || self.changes.iter().any(|change| change.reads(schema))
+    }
+
     /// Whether it applies only to a row that exists.
     pub fn needs_row(&self, schema: &Schema) -> bool {
         self.guard.is_some()

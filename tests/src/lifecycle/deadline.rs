@@ -21,7 +21,7 @@ fn table() -> Harness {
 fn blockers(db: &Harness) -> Vec<(Reason, Option<String>, Option<i64>)> {
     let snapshot = db.database.engine().snapshot(&db.table("t"), SeqNo::default());
     let second = |at: barrow_engine::ServerTime| (at.0 - START.0) / 1_000_000;
-    let blockers = snapshot.purge_blockers().unwrap().into_iter();
+    let blockers = snapshot.purge_blockers(&[]).unwrap().into_iter();
     blockers.map(|it| (it.reason, it.blocker, it.expected_at.map(second))).collect()
 }
 

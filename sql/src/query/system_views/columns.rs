@@ -8,6 +8,7 @@ use arrow::array::{
     TimestampMicrosecondArray,
 };
 use arrow::datatypes::{Field, Schema, SchemaRef};
+use barrow_engine::replication::Replica;
 use barrow_engine::{Batch, ScalarType, ServerTime, Snapshot, Table};
 use futures::{Stream, StreamExt, stream};
 
@@ -33,15 +34,17 @@ impl<T: Send + Sync + 'static> Kept for T {}
 
 impl<R: Kept> View<Arc<Table>, R> {
     /// Its first columns name the table.
-    pub fn of_each_table<S>(read: fn(Snapshot) -> S) -> Self
+    pub fn of_each_table<S>(read: impl Fn(Snapshot, &[Replica]) -> S + Copy + Kept) -> Self
     where
         S: Stream<Item = Result<Vec<R>>> + Send + 'static,
     {
-        let pages = move |snapshot: Snapshot| {
-            let table = snapshot.table.clone();
-            read(snapshot).map(move |rows| Ok((table.clone(), rows?)))
+        let pages = move |Input { snapshots, replicas, .. }| {
+            stream::iter(snapshots).flat_map(move |snapshot| {
+                let table = snapshot.table.clone();
+                read(snapshot, &replicas).map(move |rows| Ok((table.clone(), rows?)))
+            })
         };
-        Self::new(move |input| stream::iter(input.snapshots).flat_map(pages).boxed())
+        Self::new(move |input| pages(input).boxed())
             .text("keyspace_name", |table, _| Some(table.name.keyspace.as_str().into()))
             .text("table_name", |table, _| Some(table.name.table.as_str().into()))
     }

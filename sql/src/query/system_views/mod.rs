@@ -1,6 +1,7 @@
 //! The views in the `system` keyspace. No threshold applies to them.
 
 mod columns;
+mod replicas;
 mod statements;
 mod storage;
 mod tombstones;
@@ -11,6 +12,7 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
+use barrow_engine::replication::Replica;
 use barrow_engine::{Access, Counts, Snapshot, Table};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result as DataFusionResult;
@@ -29,15 +31,16 @@ use crate::restriction::Comparison;
 use crate::scope::Scope;
 use crate::statistics::Statistics;
 
-static VIEWS: LazyLock<[Definition; 8]> = LazyLock::new(|| {
+static VIEWS: LazyLock<[Definition; 9]> = LazyLock::new(|| {
     let view = |name, subject, rows| Definition { name, subject, rows };
     [
-        view("last_statement", Subject::Statements, statements::last_statement()),
+        view("last_statement", Subject::Server, statements::last_statement()),
         view("partition_stats", Subject::Keys, storage::partition_stats()),
         view("purge_blockers", Subject::Tables, storage::purge_blockers()),
         view("purge_schedule", Subject::Tables, storage::purge_schedule()),
+        view("replicas", Subject::Server, replicas::replicas()),
         view("segments", Subject::Tables, storage::segments()),
-        view("statement_stats", Subject::Statements, statements::statement_stats()),
+        view("statement_stats", Subject::Server, statements::statement_stats()),
         view("table_stats", Subject::Tables, storage::table_stats()),
         view("tombstones", Subject::Keys, tombstones::tombstones()),
     ]
@@ -51,7 +54,7 @@ struct Definition {
 
 #[derive(PartialEq)]
 enum Subject {
-    Statements,
+    Server,
     Tables,
     /// Tables, and the keys in them, deleted ones too.
     Keys,
@@ -77,6 +80,7 @@ struct Input {
     snapshots: Vec<Snapshot>,
     last_counts: (Counts, Counts),
     statistics: Statistics,
+    replicas: Vec<Replica>,
 }
 
 #[derive(Clone, Copy)]
@@ -96,7 +100,7 @@ impl SystemView {
     }
 
     pub fn reads_every_table(self) -> bool {
-        self.0.subject != Subject::Statements
+        self.0.subject != Subject::Server
     }
 }
 
@@ -146,6 +150,7 @@ impl TableProvider for SystemView {
                 .collect(),
             last_counts: context.last_counts,
             statistics: context.statistics.clone(),
+            replicas: context.peers.iter().flat_map(|peers| peers.replicas()).collect(),
         };
         let projection = projection.cloned().unwrap_or_else(|| (0..all.fields().len()).collect());
         let schema = Arc::new(all.project(&projection)?);

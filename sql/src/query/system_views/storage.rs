@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use barrow_engine::replication::ReplicaState;
 use barrow_engine::{
     Cause, Census, FileId, Kind, PartitionStats, ScalarType, Slot, Snapshot, Stats, Table,
     TableStats,
@@ -50,7 +51,7 @@ pub(super) fn table_stats() -> Box<dyn Rows> {
     fn rows(snapshot: Snapshot) -> impl Stream<Item = Result<Vec<TableStats>>> {
         stream::once(async move { Ok(vec![totals(snapshot.census()).await?]) })
     }
-    View::of_each_table(rows)
+    View::of_each_table(|snapshot, _| rows(snapshot))
         .stats(|row| &row.stats)
         .count("dead_rows", |_, row| row.stats.dead_rows)
         .count("partitions", |_, row| row.partitions)
@@ -75,7 +76,7 @@ pub(super) fn partition_stats() -> Box<dyn Rows> {
         let mut census = snapshot.census();
         stream::iter(std::iter::from_fn(move || census.step().map_err(Into::into).transpose()))
     }
-    View::of_each_table(rows)
+    View::of_each_table(|snapshot, _| rows(snapshot))
         .array("partition_key", ScalarType::Text, |table, rows| {
             let parts = (0..table.schema.partition_parts)
                 .map(|position| PartitionStats::key_part(rows, &table.schema, position));
@@ -100,7 +101,7 @@ pub(super) fn segments() -> Box<dyn Rows> {
             Ok(segments)
         })
     }
-    View::of_each_table(rows)
+    View::of_each_table(|snapshot, _| rows(snapshot))
         .text("segment", |_, (id, _)| Some(id.segment_name().into()))
         .stats(|(_, stats)| stats)
         .finish()
@@ -110,7 +111,7 @@ pub(super) fn purge_schedule() -> Box<dyn Rows> {
     fn rows(snapshot: Snapshot) -> impl Stream<Item = Result<Vec<Slot>>> {
         stream::once(async move { Ok(totals(snapshot.census()).await?.schedule.slots().collect()) })
     }
-    View::of_each_table(rows)
+    View::of_each_table(|snapshot, _| rows(snapshot))
         .time("purgeable_at", |_, slot| Some(slot.purgeable_at))
         .count("tombstones", |_, slot| slot.tombstones)
         .count("reclaimable_bytes", |_, slot| slot.bytes())
@@ -118,10 +119,14 @@ pub(super) fn purge_schedule() -> Box<dyn Rows> {
 }
 
 pub(super) fn purge_blockers() -> Box<dyn Rows> {
-    View::of_each_table(|snapshot| stream::once(async move { Ok(snapshot.purge_blockers()?) }))
-        .text("segment", |_, row| row.segment.as_deref().map(Into::into))
-        .text("reason", |_, row| Some(row.reason.name().into()))
-        .text("blocker", |_, row| row.blocker.as_deref().map(Into::into))
-        .time("expected_at", |_, row| row.expected_at)
-        .finish()
+    View::of_each_table(|snapshot, replicas| {
+        let away = replicas.iter().filter(|replica| replica.state == ReplicaState::Down);
+        let away: Vec<_> = away.map(|replica| replica.address.clone()).collect();
+        stream::once(async move { Ok(snapshot.purge_blockers(&away)?) })
+    })
+    .text("segment", |_, row| row.segment.as_deref().map(Into::into))
+    .text("reason", |_, row| Some(row.reason.name().into()))
+    .text("blocker", |_, row| row.blocker.as_deref().map(Into::into))
+    .time("expected_at", |_, row| row.expected_at)
+    .finish()
 }

@@ -51,7 +51,7 @@ fn rows(snapshot: Snapshot) -> impl Stream<Item = Result<Vec<Row>>> {
 }
 
 pub(super) fn tombstones() -> Box<dyn Rows> {
-    View::of_each_table(rows)
+    View::of_each_table(|snapshot, _| rows(snapshot))
         .text("kind", |_, row| Some(row.stored.tombstone.kind.name().into()))
         .text("cause", |table, row| Some(cause_name(table, row.stored.tombstone.cause).into()))
         .text("partition_key", |table, row| {

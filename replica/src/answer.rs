@@ -1,0 +1,139 @@
+//! Answering the other members.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use barrow_engine::replication::Layer;
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::future::{self, BoxFuture};
+use tonic::body::Body;
+use tonic::server::{Grpc, NamedService};
+use tonic::transport::Server;
+use tonic::{Status, Streaming};
+
+use crate::consensus::Command;
+use crate::error::{Error, Result};
+use crate::message::{Greeting, LeaderRequest, NodeId, Request};
+use crate::node::Node;
+use crate::receive::Commit;
+use crate::transport::ANSWER_WAIT;
+use crate::transport::{Conversation, Frames, SERVICE_NAME};
+
+/// For a tonic server, which must check who is calling.
+#[derive(Clone)]
+pub struct Service(pub Arc<Node>);
+
+impl Service {
+    /// The pings end a conversation whose caller has gone silent.
+    pub fn prepare(server: Server) -> Server {
+        server
+            .http2_keepalive_interval(Some(ANSWER_WAIT / 2))
+            .http2_keepalive_timeout(Some(ANSWER_WAIT))
+    }
+}
+
+impl NamedService for Service {
+    const NAME: &'static str = SERVICE_NAME;
+}
+
+impl tower::Service<http::Request<Body>> for Service {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let node = self.0.clone();
+        let accept = tower::service_fn(move |call: tonic::Request<Streaming<Bytes>>| {
+            let (conversation, sent) = Conversation::accept(node.engine.clone(), call.into_inner());
+            // On a task of its own, so that a caller who leaves cuts no change short.
+            tokio::spawn(node.clone().converse(conversation));
+            future::ready(Ok::<_, Status>(tonic::Response::new(sent.map(Ok))))
+        });
+        let mut grpc = Grpc::new(Frames).max_decoding_message_size(usize::MAX);
+        Box::pin(async move { Ok(grpc.streaming(accept, request).await) })
+    }
+}
+
+impl Node {
+    async fn converse(self: Arc<Self>, mut conversation: Conversation) {
+        if let Err(error) = self.answer(&mut conversation).await {
+            let _ = conversation.reply::<()>(Err(&error)).await;
+        }
+    }
+
+    fn check_caller(&self, caller: NodeId) -> Result<()> {
+        if self.store.current.borrow().agreed.removed.contains(&caller) {
+            return Err(Error::Removed);
+        }
+        self.check_current().map_err(|_| Error::failed("it is stopping"))
+    }
+
+    fn address_of(&self, member: NodeId) -> Result<String> {
+        let record = self.store.record();
+        let node = record.agreed.members.get_node(&member);
+        node.map(|node| node.addr.clone())
+            .ok_or_else(|| Error::failed("it does not know this node yet"))
+    }
+
+    async fn answer(&self, to: &mut Conversation) -> Result<()> {
+        let (Greeting { from, request }, record) = (to.receive().await?, self.store.record());
+        let caller = match from {
+            _ if matches!(request, Request::WhichSet) => return to.send(&record.set).await,
+            Some((set, caller)) if set == record.set => caller,
+            _ => {
+                if record.is_alone() {
+                    self.demand_rebuild("a replica set has a member at this address, but this directory is not that member's", true);
+                }
+                return Err(Error::OtherSet);
+            }
+        };
+        self.check_caller(caller)?;
+        match request {
+            Request::WhichSet => unreachable!("it was answered above"),
+            Request::Statuses => loop {
+                to.receive::<()>().await.and_then(|()| self.check_caller(caller))?;
+                to.send(&self.status_for(caller)).await?;
+            },
+            Request::Commits => loop {
+                let commits: Vec<Commit> = to.receive().await?;
+                self.check_caller(caller)?;
+                to.send(&self.receive(caller, &commits).await?).await?;
+            },
+            Request::Bulk(label, tables) => {
+                self.receive_bulk(caller, label, tables, to).await?;
+                to.send(&()).await
+            }
+            Request::Offer(wanted) => self.offer(wanted, to).await,
+            Request::Pull(portions) => {
+                self.pull(&self.address_of(caller)?, Some(&portions), Layer::Stored).await?;
+                to.send(&()).await
+            }
+            Request::Applied(index) => to.send(&self.applied(index).await?).await,
+            Request::Close { round, through } => to.send(&self.close(round, through).await?).await,
+            Request::Complete { round, tables } => {
+                to.send(&self.complete(&self.address_of(caller)?, round, tables.as_deref()).await?)
+                    .await
+            }
+            Request::Erase(table) => to.send(&self.erase(table)?).await,
+            Request::Raft(request) => self.answer_raft(request, to).await,
+            Request::Lead(_) if !self.raft.is_leader() => {
+                Err(Error::NotLeader(self.leader_address()))
+            }
+            Request::Lead(request) => match request {
+                LeaderRequest::Define(definitions) => {
+                    to.send(&self.propose(Command::Define(definitions)).await?).await
+                }
+                LeaderRequest::Repair(tables) => to.send(&self.lead_round(tables).await?).await,
+                LeaderRequest::Admit(address) => to.send(&self.admit(caller, address).await?).await,
+                LeaderRequest::Promote => to.send(&self.promote(caller).await?).await,
+                LeaderRequest::Remove(member) => to.send(&self.expel(member).await?).await,
+            },
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! This member: starting it, and what all its tasks share.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use barrow_engine::Engine;
+use barrow_engine::replication::{Peers, Settings};
+use futures::future;
+use openraft::async_runtime::WatchReceiver;
+use parking_lot::{Mutex, RwLock};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use crate::consensus::{self, Raft};
+use crate::error::{Error, Result};
+use crate::marks::Holdings;
+use crate::members::{self, Roster};
+use crate::message::NodeId;
+use crate::record::Store;
+use crate::transport::{Dialer, Network};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// Numbers for so many commits are set aside for each second that passes, and for each start.
+const NUMBERS_PER_START: u64 = 1 << 32;
+
+#[derive(Clone)]
+pub struct Config {
+    /// Where the others reach this node.
+    pub address: String,
+    /// Any member, for a node that is none yet. Without it, such a node founds a set.
+    pub join: Option<String>,
+    pub settings: Settings,
+    /// For ids and digests. It must be new at each start.
+    pub seed: u64,
+    /// Only a test turns this off, to show that deleted data would then come back.
+    pub purge_waits_for_replicas: bool,
+}
+
+pub struct Node {
+    pub(crate) id: NodeId,
+    pub(crate) config: Config,
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) store: Arc<Store>,
+    pub(crate) dialer: Arc<Dialer>,
+    pub(crate) raft: Raft,
+    pub(crate) runtime: Handle,
+    this: Weak<Self>,
+    pub(crate) roster: RwLock<Arc<Roster>>,
+    pub(crate) holdings: watch::Sender<Holdings>,
+    pub(crate) last_number: AtomicU64,
+    /// Each commit on its way out holds a receiver, so that a repair can wait for them.
+    pub(crate) in_flight: Mutex<watch::Sender<()>>,
+    /// Held by the one pull of whole tables that may run.
+    pub(crate) sweeping: tokio::sync::Mutex<()>,
+    /// Held, on the leader, by the one repair that may run.
+    pub(crate) repairing: tokio::sync::Mutex<()>,
+    /// Held, on the leader, by the one change of members that may run.
+    pub(crate) admitting: tokio::sync::Mutex<()>,
+    rng: Mutex<StdRng>,
+    /// Why it may no longer serve.
+    stop: watch::Sender<Option<String>>,
+}
+
+/// For what seldom has to be waited for.
+pub(crate) async fn until(wait: Duration, is_done: impl Fn() -> bool) -> Result<()> {
+    let deadline = Instant::now() + wait;
+    while !is_done() {
+        if Instant::now() >= deadline {
+            return Err(Error::timed_out());
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+    Ok(())
+}
+
+impl Node {
+    /// Its [`crate::Service`] must be served before [`Self::ready`] can return. Its tasks run
+    /// until the runtime ends.
+    pub async fn start(
+        engine: Arc<Engine>,
+        network: Arc<dyn Network>,
+        config: Config,
+    ) -> Result<Arc<Self>> {
+        let mut rng = StdRng::seed_from_u64(config.seed);
+        let known = Store::read(&engine)?;
+        let is_empty = known.is_none() && engine.catalog().tables.is_empty();
+        let record = members::identify(&engine, &network, &config, known, &mut rng).await?;
+        let store = Store::new(engine.clone(), record);
+        // The clock keeps a restored backup from using the numbers of the node that it copies.
+        let by_clock = (engine.now().0.max(0) as u64 / 1_000_000) * NUMBERS_PER_START;
+        store.change(|record| {
+            record.numbers_after = by_clock.max(record.numbers_after + NUMBERS_PER_START)
+        })?;
+        store.adopt()?;
+
+        let (record, mut holdings) = (store.record(), Holdings::default());
+        if !is_empty {
+            holdings.marks.add(record.node, (0, record.numbers_after));
+        }
+        let dialer = Arc::new(Dialer::new(&engine, &network, Some((record.set, record.node))));
+        let raft = consensus::start(&store, &dialer, config.purge_waits_for_replicas).await?;
+        let node = Arc::new_cyclic(|this| Self {
+            id: record.node,
+            config,
+            engine,
+            store,
+            dialer,
+            raft,
+            runtime: Handle::current(),
+            this: this.clone(),
+            roster: RwLock::default(),
+            holdings: watch::Sender::new(holdings),
+            last_number: record.numbers_after.into(),
+            in_flight: Mutex::default(),
+            sweeping: Default::default(),
+            repairing: Default::default(),
+            admitting: Default::default(),
+            rng: rng.into(),
+            stop: watch::Sender::default(),
+        });
+        node.engine.attach(node.this.clone() as Weak<dyn Peers>);
+        node.follow_members();
+        tokio::spawn(node.clone().watch_record());
+        tokio::spawn(node.clone().watch_raft());
+        Ok(node)
+    }
+
+    /// Returns once it may serve clients: it has the data, and no member that it reaches refuses it.
+    pub async fn ready(self: &Arc<Self>) -> Result<()> {
+        let work = async {
+            self.become_member().await?;
+            let roster = self.roster();
+            let statuses =
+                future::join_all(roster.peers.values().map(|peer| peer.ask_status())).await;
+            // Without a majority it cannot catch up on definitions, and serves with those it has.
+            let latest = statuses.into_iter().flatten().map(|status| status.revision).max();
+            let _ = self.reach_revision(latest.unwrap_or(0)).await;
+            self.check_current()
+        };
+        tokio::select! {
+            biased;
+            reason = self.stopped() => return Err(Error::Refused(reason)),
+            done = work => done?,
+        }
+        tokio::spawn(self.clone().repair_on_schedule());
+        Ok(())
+    }
+
+    /// Returns, with the reason, if it must stop serving.
+    pub async fn stopped(&self) -> String {
+        let mut stop = self.stop.subscribe();
+        let reason = stop.wait_for(Option::is_some).await.expect("this node has the sender");
+        reason.clone().unwrap_or_default()
+    }
+
+    fn stop(&self, reason: String) {
+        self.stop.send_if_modified(|known| known.is_none() && known.replace(reason).is_none());
+    }
+
+    /// Stops it for good.
+    pub(crate) fn demand_rebuild(&self, cause: &str, is_listed: bool) {
+        let (address, (_, directory)) = (&self.config.address, self.engine.location());
+        let removal = format!("run REMOVE REPLICA '{address}' on another member, ");
+        self.stop(format!(
+            "{cause}.\nTo rebuild it, {}empty {}, and start it again with --join and the address of a member.",
+            if is_listed { &removal } else { "" },
+            directory.display(),
+        ));
+    }
+
+    /// Takes note of what some member knows to be agreed.
+    pub(crate) fn judge_self(&self, is_removed: bool, settled_round: u64) {
+        if is_removed {
+            self.demand_rebuild(&Error::Removed.to_string(), false);
+        } else if self.store.record().is_outdated_by(settled_round) {
+            let cause = "this node's data is older than its replica set's purge horizon, and could bring deleted rows back";
+            self.demand_rebuild(cause, true);
+        }
+    }
+
+    pub(crate) fn check_current(&self) -> Result<()> {
+        let agreed = &self.store.record().agreed;
+        self.judge_self(agreed.removed.contains(&self.id), agreed.settled_round);
+        self.stop.borrow().clone().map_or(Ok(()), |reason| Err(Error::Refused(reason)))
+    }
+
+    async fn watch_record(self: Arc<Self>) {
+        let mut changes = self.store.current.subscribe();
+        while self.check_current().is_ok() {
+            self.follow_members();
+            let _ = changes.changed().await;
+        }
+    }
+
+    async fn watch_raft(self: Arc<Self>) {
+        let mut metrics = self.raft.metrics();
+        while metrics.changed().await.is_ok() {}
+        let cause = metrics.borrow_watched().running_state.clone().err();
+        self.stop(cause.map_or_else(
+            || "Raft has stopped".into(),
+            |cause| format!("Raft has stopped: {cause}"),
+        ));
+    }
+
+    pub(crate) fn shared(&self) -> Arc<Self> {
+        self.this.upgrade().expect("it is only ever in an Arc")
+    }
+
+    pub(crate) fn roster(&self) -> Arc<Roster> {
+        self.roster.read().clone()
+    }
+
+    pub(crate) fn random(&self) -> u64 {
+        self.rng.lock().random()
+    }
+
+    /// The last repair that it has all the data of.
+    pub(crate) fn completed_round(&self) -> u64 {
+        self.store.current.borrow().completed_round.unwrap_or(0)
+    }
+}
