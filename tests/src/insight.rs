@@ -328,7 +328,8 @@ fn only_an_admin_sees_keys() {
             .and_then(|mut rows| rows.rows())
         {
             Ok(rows) => {
-                assert!(!rows.is_empty() && !format!("{rows:?}").contains("secret"), "{view}")
+                assert_eq!(rows.is_empty(), view == "replicas", "{view}");
+                assert!(!format!("{rows:?}").contains("secret"), "{view}")
             }
             Err(error) => refused.push((view, error.code)),
         }

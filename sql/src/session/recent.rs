@@ -39,6 +39,9 @@ impl Session {
         }
         let statement = self.parse_one(sql)?;
         let prepared = Arc::new(self.prepare_statement(statement, &declared)?);
+        if matches!(prepared.statement.body, Body::Command(_)) {
+            self.recent.by_text.clear();
+        }
         if sql.len() <= TEXT_BYTES_MAX
             && matches!(
                 prepared.statement.body,
