@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import events
-import numpy as np
 import pyarrow as pa  # type: ignore[import-untyped]
-from cassandra import cluster, concurrent, protocol, query  # type: ignore[import-untyped]
+from cassandra import cluster, concurrent, query  # type: ignore[import-untyped]
 from differential.cassandra_node import start_cassandra
 
 CONFIG = Path(__file__).parent / "../peers/cassandra.yaml"
@@ -20,7 +19,7 @@ BATCH_ROWS = 250
 PAGE_ROWS = 20_000
 ROWS_PER_TOKEN_RANGE = 250_000
 READERS = 4
-# As a number, so that the driver fills a NumPy array and makes no datetime objects.
+# As a number, so that the driver makes no datetime objects.
 SELECT = """SELECT device, to_unix_timestamp(at) AS at, kind, reading, status, note FROM events
     WHERE token(device) > ? AND token(device) <= ?"""
 
@@ -53,16 +52,19 @@ def reader(jars: Path, table: pa.Table) -> Iterator[Callable[[], pa.Table]]:
         node.request("compact", "bench", "events")
         select = session.prepare(SELECT)
         select.fetch_size = PAGE_ROWS
-        session.client_protocol_handler = protocol.NumpyProtocolHandler
         ranges = max(1, len(table) // ROWS_PER_TOKEN_RANGE)
         tokens = [-(2**63) + (2**64 - 1) * index // ranges for index in range(ranges + 1)]
         schema = table.schema.set(1, pa.field("at", pa.timestamp("ms")))
 
         def read_range(bounds: tuple[int, int]) -> list[pa.RecordBatch]:
-            return [
-                pa.record_batch([np.ma.getdata(page[name]) for name in schema.names], schema)
-                for page in session.execute(select, bounds)
-            ]
+            """With the driver's compiled parser. The one for NumPy returns no rows under NumPy 2."""
+            result, pages = session.execute(select, bounds), []
+            while True:
+                if columns := list(zip(*result.current_rows, strict=True)):
+                    pages.append(pa.record_batch(columns, schema))
+                if not result.has_more_pages:
+                    return pages
+                result.fetch_next_page()
 
         def read() -> pa.Table:
             pages = itertools.chain(*pool.map(read_range, itertools.pairwise(tokens)))

@@ -29,10 +29,13 @@ Sample = Callable[[], float]
 
 
 def timed(work: Callable[[], T]) -> tuple[float, T]:
-    gc.collect()
+    """Without the garbage collector, as `timeit` does."""
+    gc.disable()
     started = time.perf_counter()
     result = work()
-    return time.perf_counter() - started, result
+    seconds = time.perf_counter() - started
+    gc.enable()
+    return seconds, result
 
 
 class Barrow:
@@ -62,7 +65,7 @@ class DuckDB:
         self.db.from_arrow(table).insert_into("events")
 
     def to_arrow(self) -> pa.Table:
-        return self.db.execute("SELECT * FROM events").to_arrow_table()
+        return self.db.sql("SELECT * FROM events").to_arrow_table()
 
     def settle(self) -> None:
         self.db.execute("CHECKPOINT")
