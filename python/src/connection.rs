@@ -35,6 +35,8 @@ pub fn connect(
         .map(|(name, value)| (name.to_string(), value.to_string()))
         .collect();
     let memory_limit = settings.extract_if(.., |(name, _)| name == "memory_limit").next();
+    // As SQLite and DuckDB spell it. Nobody means a directory of that name.
+    let path = path.filter(|path| path.as_os_str() != ":memory:");
     let open = || {
         let memory_limit = memory_limit.as_ref().map(|(_, limit)| limit.as_str());
         let (lease, database) = Lease::open(path.as_deref(), read_only, memory_limit)?;

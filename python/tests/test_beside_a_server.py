@@ -110,6 +110,28 @@ def test_it_opens_beside_a_long_log_while_the_manifest_changes_without_pause(ser
             load.result()
 
 
+def test_it_never_has_a_commit_without_the_one_before(server, client):
+    """A large commit goes to the manifest, and the small one after it to the log."""
+    client.execute("CREATE TABLE large (n int PRIMARY KEY, v text)")
+    client.execute("CREATE TABLE small (n int PRIMARY KEY)")
+    # Replaying these first gives the server time to move on before the last log is read.
+    for k in range(3, 303):
+        client.execute("INSERT INTO t VALUES (%s, %s)", [k, "x" * 100_000])
+
+    def write():
+        for n in range(30):
+            client.execute("INSERT INTO large SELECT %s, repeat('x', 3000000)", [n])
+            client.execute("INSERT INTO small VALUES (%s)", [n])
+
+    with ThreadPoolExecutor(1) as pool:
+        load = pool.submit(write)
+        while not load.done():
+            with reader() as db:
+                large, small = (db.scan(table, ["n"]).rowcount for table in ("large", "small"))
+            assert large - small in (0, 1)
+        load.result()
+
+
 def test_it_changes_no_file(client):
     client.execute("DELETE FROM t WHERE k = 1")
     before = files()

@@ -228,5 +228,8 @@ def test_the_interpreter_exits_under_running_statements(python):
 
 def test_a_temporary_database_is_removed_at_exit(python, monkeypatch, tmp_path):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    assert python("import barrowdb, os; db = barrowdb.connect(); print(len(os.listdir()))") == "1"
+    assert (
+        python("import barrowdb, os; db = barrowdb.connect(':memory:'); print(len(os.listdir()))")
+        == "1"
+    )
     assert os.listdir() == []

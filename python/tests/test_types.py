@@ -86,10 +86,6 @@ def test_a_library_reads_it_and_appends_it(db, column_type, library):
     value = SAMPLES[column_type]
     stored(db, column_type, None, value)
     read = LIBRARIES[library](db.scan("t"))
-    if library == "pandas" and column_type.startswith("map"):
-        # pandas holds a map as pairs, from which pyarrow cannot infer the type again.
-        assert len(read["v"][1]) == len(value)
-        return
     assert db.append("copy", read).rowcount == 2
     assert db.scan("copy").fetchall() == [(0, None), (1, value)]
 
