@@ -13,7 +13,7 @@ use crate::cell::{Cell, Cells};
 use crate::directory::{Directory, FileKind};
 use crate::engine::Core;
 use crate::error::{At, Error, Result};
-use crate::fs::PinnedFs;
+use crate::fs;
 use crate::log::{Log, LogEnd, Record};
 use crate::manifest::Manifest;
 use crate::mutation::{self, Mutation};
@@ -83,7 +83,7 @@ pub(crate) fn reading<T>(
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(missing()),
             share => share.at(path)?,
         };
-        let directory = Directory::new(Arc::new(PinnedFs::new(&*options.fs, path)?), path);
+        let directory = Directory::new(Arc::new(fs::pinned(&*options.fs, path)?), path);
         match read(&directory, Manifest::read(&directory)?.ok_or_else(missing)?, share) {
             Err(Error::Corrupt { path, .. })
                 if path.extension().is_some_and(|it| it == "log") && attempts.next().is_some() => {}

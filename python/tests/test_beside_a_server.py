@@ -114,8 +114,8 @@ def test_it_never_has_a_commit_without_the_one_before(server, client):
     """A large commit goes to the manifest, and the small one after it to the log."""
     client.execute("CREATE TABLE large (n int PRIMARY KEY, v text)")
     client.execute("CREATE TABLE small (n int PRIMARY KEY)")
-    # Replaying these first gives the server time to move on before the last log is read.
-    for k in range(3, 303):
+    # These fill a first log. While the reader replays it, the server moves on in the second.
+    for k in range(3, 503):
         client.execute("INSERT INTO t VALUES (%s, %s)", [k, "x" * 100_000])
 
     def write():

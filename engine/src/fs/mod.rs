@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 pub use fixed::FixedFs;
 pub use os::OsFs;
-pub(crate) use pinned::PinnedFs;
+pub(crate) use pinned::pinned;
 pub use sim::SimFs;
 
 fn read_only<T>() -> io::Result<T> {

@@ -1,20 +1,28 @@
 //! A data directory held still, for a reader beside the process that writes to it.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
+use std::{io, iter};
 
-use super::{Fs, ReadFile, WriteFile};
+use super::{FixedFs, Fs, ReadFile};
 use crate::directory::FileKind;
 use crate::error::{At, Error, Result};
 use crate::manifest;
 
-/// Each takes a few milliseconds, and a writer switches the manifest a few times a second.
-const ATTEMPTS: usize = 200;
+/// Each takes less time than a switch of the manifest, unless there are thousands of files.
+const ATTEMPTS: usize = 1000;
+const LOG_END_BYTES: u64 = 64 << 10;
 
-/// Open files, which stay readable when they are removed.
-pub(crate) struct PinnedFs(BTreeMap<PathBuf, Arc<dyn ReadFile>>);
+/// A log without what is appended to it from now on.
+struct HeldLog {
+    file: Box<dyn ReadFile>,
+    size: u64,
+    /// A copy of the last bytes that were not all zeros. Records are written in order, so the file
+    /// before them is final.
+    end: Vec<u8>,
+    end_offset: u64,
+}
 
 fn if_present<T>(result: io::Result<T>, path: &Path) -> Result<Option<T>> {
     match result {
@@ -23,35 +31,63 @@ fn if_present<T>(result: io::Result<T>, path: &Path) -> Result<Option<T>> {
     }
 }
 
-impl PinnedFs {
-    /// Files are removed only after the manifest is switched. So if that has not happened, these
-    /// are all that it lists, and logs that go on from it.
-    pub fn new(fs: &dyn Fs, root: &Path) -> Result<Self> {
-        let read = |path: &Path| if_present(fs.open(path).and_then(|file| file.read_all()), path);
-        let manifest_path = root.join(manifest::NAME);
-        for _ in 0..ATTEMPTS {
-            let (manifest, mut files) =
-                (read(&manifest_path)?, BTreeMap::<_, Arc<dyn ReadFile>>::new());
-            let mut last_log = None;
-            for name in fs.list(root).at(root)? {
-                let Some((kind, _)) = FileKind::parse_name(&name) else { continue };
-                let path = root.join(name);
-                if let Some(file) = if_present(fs.open(&path), &path)? {
-                    last_log = last_log.max((kind == FileKind::Log).then(|| path.clone()));
-                    files.insert(path, Arc::from(file));
-                }
-            }
-            // It may grow, with commits that come after another manifest.
-            if let Some(path) = last_log {
-                let bytes = files[&path].read_all().at(&path)?;
-                files.insert(path, Arc::new(bytes));
-            }
-            if read(&manifest_path)? == manifest {
-                files.extend(manifest.map(|bytes| (manifest_path, Arc::new(bytes) as _)));
-                return Ok(Self(files));
-            }
+/// Opens every file, so that it stays readable when it is removed.
+///
+/// Files are removed only after the manifest is switched. So if that has not happened meanwhile,
+/// these are all that it lists, and logs that go on from it.
+pub(crate) fn pinned(fs: &dyn Fs, root: &Path) -> Result<FixedFs> {
+    let path = root.join(manifest::NAME);
+    let read_manifest = || if_present(fs.open(&path).and_then(|file| file.read_all()), &path);
+    for _ in 0..ATTEMPTS {
+        let manifest = read_manifest()?;
+        let mut files = open_all(fs, root)?;
+        if read_manifest()? == manifest {
+            files.extend(manifest.map(|bytes| (manifest::NAME.into(), Arc::new(bytes) as _)));
+            return Ok(FixedFs(files));
         }
-        Err(Error::Locked(root.to_owned()))
+    }
+    Err(Error::Locked(root.to_owned()))
+}
+
+fn open_all(fs: &dyn Fs, root: &Path) -> Result<BTreeMap<String, Arc<dyn ReadFile>>> {
+    let mut files = BTreeMap::new();
+    for name in fs.list(root).at(root)? {
+        let path = root.join(&name);
+        let file = match FileKind::parse_name(&name) {
+            None | Some((FileKind::Run, _)) => continue,
+            // It may grow, with commits that come after another manifest.
+            Some((FileKind::Log, _)) => fs.open(&path).and_then(HeldLog::hold),
+            Some(_) => fs.open(&path).map(Arc::from),
+        };
+        files.extend(if_present(file, &path)?.map(|file| (name, file)));
+    }
+    Ok(files)
+}
+
+impl HeldLog {
+    fn hold(file: Box<dyn ReadFile>) -> io::Result<Arc<dyn ReadFile>> {
+        let size = file.size()?;
+        let (mut end, mut end_offset) = (Vec::new(), size);
+        while end_offset > 0 && end.iter().all(|byte| *byte == 0) {
+            let len = end_offset.min(LOG_END_BYTES);
+            end_offset -= len;
+            end = file.read_at(end_offset, len as usize)?;
+        }
+        Ok(Arc::new(Self { file, size, end, end_offset }))
+    }
+}
+
+impl ReadFile for HeldLog {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.size)
+    }
+
+    fn read_at(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = self.file.read_at(offset, len)?;
+        let changing = bytes.iter_mut().skip(self.end_offset.saturating_sub(offset) as usize);
+        let held = self.end.iter().skip(offset.saturating_sub(self.end_offset) as usize);
+        changing.zip(held.chain(iter::repeat(&0))).for_each(|(byte, held)| *byte = *held);
+        Ok(bytes)
     }
 }
 
@@ -73,64 +109,5 @@ impl ReadFile for Arc<dyn ReadFile> {
 
     fn read_at(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
         (**self).read_at(offset, len)
-    }
-}
-
-fn refused<T>() -> io::Result<T> {
-    Err(io::ErrorKind::ReadOnlyFilesystem.into())
-}
-
-impl Fs for PinnedFs {
-    fn list(&self, _: &Path) -> io::Result<Vec<String>> {
-        let names = self.0.keys().filter_map(|path| path.file_name());
-        Ok(names.map(|name| name.to_string_lossy().into()).collect())
-    }
-
-    fn open(&self, path: &Path) -> io::Result<Box<dyn ReadFile>> {
-        Ok(Box::new(self.0.get(path).ok_or(io::ErrorKind::NotFound)?.clone()))
-    }
-
-    fn create_dir(&self, _: &Path) -> io::Result<()> {
-        refused()
-    }
-
-    fn lock(&self, _: &Path) -> io::Result<Box<dyn Send + Sync>> {
-        refused()
-    }
-
-    fn share(&self, _: &Path) -> io::Result<Box<dyn Send + Sync>> {
-        refused()
-    }
-
-    fn is_shared(&self, _: &Path) -> io::Result<bool> {
-        refused()
-    }
-
-    fn real_path(&self, _: &Path) -> io::Result<PathBuf> {
-        refused()
-    }
-
-    fn create(&self, _: &Path) -> io::Result<Box<dyn WriteFile>> {
-        refused()
-    }
-
-    fn create_log(&self, _: &Path) -> io::Result<Box<dyn WriteFile>> {
-        refused()
-    }
-
-    fn rename(&self, _: &Path, _: &Path) -> io::Result<()> {
-        refused()
-    }
-
-    fn remove(&self, _: &Path) -> io::Result<()> {
-        refused()
-    }
-
-    fn sync_file(&self, _: &Path) -> io::Result<()> {
-        refused()
-    }
-
-    fn sync_dir(&self, _: &Path) -> io::Result<()> {
-        refused()
     }
 }
