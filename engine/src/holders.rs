@@ -10,7 +10,7 @@ use crate::directory::Directory;
 use crate::snapshot::Snapshot;
 use crate::span::{self, Level, Span};
 use crate::table::{Files, Table};
-use crate::time::{ServerTime, Timestamp};
+use crate::time::ServerTime;
 use crate::transaction::Transaction;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -152,8 +152,7 @@ impl Changes<'_> {
     /// Keeps the tombstones that would hide these changes until `transaction` ends. Default
     /// timestamps are given at the commit, so only chosen ones need this.
     pub fn note_pending(&self, transaction: &Transaction) {
-        let stored = self.segments.iter().map(|new| new.segment.summary.min_timestamp);
-        let timestamp = stored.fold(self.min_timestamp, Timestamp::min);
+        let timestamp = self.oldest();
         if timestamp.is_provisional() {
             return;
         }
