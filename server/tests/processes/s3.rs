@@ -108,6 +108,21 @@ fn a_failure_leaves_the_earlier_backup(barrow: &Barrow, s3: &Seaweed) {
     assert_eq!(barrow.read(URL, TOTALS).unwrap(), "9,54,r");
 }
 
+fn one_that_is_stopped_at_any_time_is_whole_or_absent(barrow: &Barrow, s3: &Seaweed) {
+    let before = objects(s3);
+    barrow.sql("left", &insert(11, 5_000)).unwrap();
+    for millis in (0..).map(|power| 5 << power) {
+        match barrow.sql("left", &format!("SET statement_timeout = {millis}; BACKUP TO '{URL}'")) {
+            Ok(_) => break,
+            Err(error) => assert!(error.contains("statement timeout"), "{error}"),
+        }
+        assert!(objects(s3).is_superset(&before));
+        assert_eq!(barrow.read(URL, TOTALS).unwrap(), "9,54,r");
+    }
+    assert_eq!(barrow.read(URL, TOTALS).unwrap(), "4999,12502499,l");
+    assert_eq!(objects(s3).iter().filter(|name| name.ends_with("MANIFEST")).count(), 1);
+}
+
 fn of_backups_at_once_one_stays_whole(barrow: &Barrow) {
     let sql = &format!("BACKUP TO '{URL}'");
     for _ in 0..5 {
@@ -183,6 +198,7 @@ async fn backups_in_s3() {
     a_reader_of_the_replaced_backup_is_right_or_told(barrow, s3).await;
     files_of_one_name_are_not_confused(barrow, s3);
     a_failure_leaves_the_earlier_backup(barrow, s3);
+    one_that_is_stopped_at_any_time_is_whole_or_absent(barrow, s3);
     of_backups_at_once_one_stays_whole(barrow);
     clients_name_only_urls_under_the_prefix(barrow).await;
     errors_are_clear_and_hold_no_credentials(barrow);

@@ -11,8 +11,10 @@ use barrow_engine::{Engine, SeqNo};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result as DataFusionResult, exec_datafusion_err};
 use datafusion::execution::SessionState;
-use datafusion::execution::object_store::{DefaultObjectStoreRegistry, ObjectStoreRegistry};
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::object_store::{
+    DefaultObjectStoreRegistry, ObjectStoreRegistry, ObjectStoreUrl,
+};
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion_distributed::{
@@ -81,16 +83,11 @@ impl Worker {
 
     /// What takes and runs the tasks of the statements that [`Self::converse`] has begun.
     pub fn tasks(self: &Arc<Self>) -> Result<datafusion_distributed::Worker> {
-        // A plan can name files to read or write, and must find none.
-        let no_files = DefaultObjectStoreRegistry::new();
-        no_files.deregister_store(&"file://".parse().expect("it is a URL"))?;
-        let runtime = RuntimeEnvBuilder::from_runtime_env(self.analytics.state.runtime_env())
-            .with_object_store_registry(Arc::new(no_files));
         let worker = self.clone();
         let tasks = datafusion_distributed::Worker::from_session_builder(move |task| {
             std::future::ready(worker.state_for(task))
         });
-        Ok(tasks.with_runtime_env(runtime.build_arc()?))
+        Ok(tasks.with_runtime_env(without_files(self.analytics.state.runtime_env())?))
     }
 
     fn state_for(&self, task: WorkerQueryContext) -> DataFusionResult<SessionState> {
@@ -175,6 +172,15 @@ impl Worker {
     }
 }
 
+/// A plan can name files to read or write, and must find none.
+fn without_files(runtime: &RuntimeEnv) -> DataFusionResult<Arc<RuntimeEnv>> {
+    let stores = DefaultObjectStoreRegistry::new();
+    stores.deregister_store(ObjectStoreUrl::local_filesystem().as_ref())?;
+    RuntimeEnvBuilder::from_runtime_env(runtime)
+        .with_object_store_registry(Arc::new(stores))
+        .build_arc()
+}
+
 /// Watches each part of a task that runs by itself. The library needs an exchange to stay on top.
 fn watch(task: Plan, is_over: &Arc<AtomicBool>) -> DataFusionResult<Plan> {
     let is_exchange = |plan: &Plan| plan.is::<RepartitionExec>() || plan.is::<BroadcastExec>();
@@ -196,4 +202,16 @@ fn watched(input: Plan, is_over: Arc<AtomicBool>) -> Plan {
         });
         Ok(batches.boxed())
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tasks_find_no_file_system() {
+        let (usual, files) = (RuntimeEnv::default(), ObjectStoreUrl::local_filesystem());
+        assert!(usual.object_store(&files).is_ok());
+        assert!(without_files(&usual).unwrap().object_store(&files).is_err());
+    }
 }
