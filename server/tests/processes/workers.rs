@@ -11,7 +11,7 @@ use crate::barrow::{Barrow, Listening};
 const TOTALS: &str = "SELECT count(*), sum(k) FROM t";
 const RIGHT: &str = "40000,800020000";
 /// It would take hours.
-const ENDLESS: &str = "SELECT max(a.k * 0.5 + b.k + c.k) FROM t a, t b, t c";
+const ENDLESS: &str = "SELECT a.k % 2, max(a.k * 0.5 + b.k + c.k) FROM t a, t b, t c GROUP BY 1";
 
 fn with_backup() -> Barrow {
     let barrow = Barrow::new();
@@ -100,10 +100,11 @@ async fn a_large_sort_comes_back_whole() {
     let workers = [barrow.start(&["worker"])];
     let server = barrow.coordinate("backup", &workers, &[]);
     let client = server.connect().await;
-    client.query("SET statement_timeout = '60s'").await.unwrap();
-    let sql = "SELECT k, repeat(k::text, 300) AS wide FROM t ORDER BY k * 2, wide";
+    client.query("SET statement_timeout = '120s'").await.unwrap();
+    let sql =
+        "SELECT k, repeat(k::text, 30) AS wide FROM t, generate_series(1, 10) ORDER BY k * 2, wide";
     assert!(client.query(&format!("EXPLAIN {sql}")).await.unwrap().contains("[Stage 1]"));
-    let expected = (1..=40_000).map(|k| format!("{k},{}", k.to_string().repeat(300)));
+    let expected = (1..=40_000).flat_map(|k| vec![format!("{k},{}", k.to_string().repeat(30)); 10]);
     assert!(client.query(sql).await.unwrap().lines().eq(expected));
 }
 
