@@ -71,8 +71,9 @@ impl Client {
 
     /// The place that the client names, by a path or a URL.
     pub(crate) fn locate(&self, name: &str) -> Result<Location> {
+        let named = Location::parse(name)?;
         let root = match &self.origin {
-            Origin::Embedded => return Location::parse(name),
+            Origin::Embedded => return Ok(named),
             Origin::Network { files: Some(root), .. } => Location::parse(root)?,
             Origin::Network { files: None, .. } => {
                 return Err(denied("this server lets no client name its files").with_hint(
@@ -80,7 +81,7 @@ impl Client {
                 ));
             }
         };
-        let allowed = match (root, Location::parse(name)?) {
+        let allowed = match (root, named) {
             (Location::Directory(root), Location::Directory(path)) => real_path(&root.join(path))
                 .filter(|real| real.starts_with(root))
                 .map(Location::Directory),

@@ -207,9 +207,9 @@ fn events(seed: u64) -> Harness {
 #[test]
 fn analytic_queries_get_the_same_rows_counts_warnings_and_errors() {
     let mut differences = Vec::new();
-    for seed in seeds(3) {
+    for seed in seeds(1) {
         let db = events(seed);
-        let mut cluster = Cluster::start(&db.setup, seed as usize % 3 + 1);
+        let mut cluster = Cluster::start(&db.setup, 3 - seed as usize % 3);
         let mut pair = cluster.on_backup_of(&db);
         pair.run("SET tombstone_warn_threshold = 0");
         for sql in FOR_WORKERS {

@@ -27,7 +27,10 @@ fn back_up(barrow: &Barrow, data: &str, url: &str) -> (u64, u64) {
 }
 
 fn objects(s3: &Seaweed) -> BTreeSet<String> {
-    s3.list("backups").into_iter().filter(|name| name.starts_with("shop/")).collect()
+    s3.list("backups")
+        .into_iter()
+        .filter(|name| Path::new(name).parent() == Some("shop".as_ref()))
+        .collect()
 }
 
 fn uploads_only_what_is_new_and_restores(barrow: &Barrow, s3: &Seaweed) {
