@@ -67,7 +67,11 @@ impl Catalog {
         self.views.get(&table.id).map_or(&[], Vec::as_slice)
     }
 
-    /// The tables that are not views.
+    pub fn has_passwords(&self) -> bool {
+self.roles.values().any(|account| account.verifier.is_some())
+}
+
+/// The tables that are not views.
     pub fn bases(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.tables.values().filter(|table| table.base.is_none())
     }

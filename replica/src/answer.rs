@@ -84,9 +84,14 @@ impl Node {
     async fn answer(&self, to: &mut Conversation) -> Result<()> {
         let (Greeting { from, request }, record) = (to.receive().await?, self.store.record());
         let caller = match from {
-            _ if matches!(request, Request::WhichSet) => return to.send(&record.set).await,
             Some((set, caller)) if set == record.set => caller,
-            _ => {
+// Whoever knows the set's id can join it, and so read everything without a password.
+_ if !self.config.are_callers_checked && self.engine.catalog().has_passwords() => {
+let problem = "the set has roles with passwords, so a new member needs a shared secret. Start all members with --peer-secret-file";
+return Err(Error::Refused(problem.into()));
+}
+None => return to.send(&record.set).await,
+_ => {
                 if record.is_alone() {
                     self.demand_rebuild("a replica set has a member at this address, but this directory is not that member's", true);
                 }
@@ -95,7 +100,7 @@ impl Node {
         };
         self.check_caller(caller)?;
         match request {
-            Request::WhichSet => unreachable!("it was answered above"),
+            Request::WhichSet => to.send(&record.set).await,
             Request::Statuses => loop {
                 to.receive::<()>().await.and_then(|()| self.check_caller(caller))?;
                 to.send(&self.status_for(caller)).await?;

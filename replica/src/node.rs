@@ -34,6 +34,8 @@ pub struct Config {
     /// Any member, for a node that is none yet. Without it, such a node founds a set.
     pub join: Option<String>,
     pub settings: Settings,
+/// Whether the server lets only those with the shared secret through to the node.
+pub are_callers_checked: bool,
     /// For ids and digests. It must be new at each start.
     pub seed: u64,
     /// Only a test turns this off, to show that deleted data would then come back.

@@ -122,7 +122,11 @@ impl PeerSecurity {
         })
     }
 
-    fn require_off_loopback(
+    pub(crate) fn has_secret(&self) -> bool {
+self.secret.is_some()
+}
+
+fn require_off_loopback(
         &self,
         address: &str,
         has_tls: bool,

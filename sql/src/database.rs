@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use crate::client::Client;
 use crate::error::{Error, Result, code};
 use crate::query::Analytics;
-use crate::roles::{self, Login};
+use crate::roles::Login;
 use crate::session::Session;
 use crate::settings::Config;
 use crate::statistics::Statistics;
@@ -78,7 +78,7 @@ impl Database {
     /// Whether network clients must prove who they are.
     #[doc(hidden)]
     pub fn has_passwords(&self) -> bool {
-        roles::has_passwords(&self.0.engine.catalog())
+        self.0.engine.catalog().has_passwords()
     }
 
     /// Takes a client's first SCRAM message.

@@ -217,3 +217,11 @@ async fn only_the_right_directory_and_secret_get_in() {
         set.barrow.run(&["serve", "--data", "3", "--peer-listen", "0.0.0.0:7442"]).unwrap_err();
     assert!(exposed.contains("needs a shared secret and TLS"), "{exposed}");
 }
+
+#[tokio::test]
+async fn joining_is_no_way_around_passwords() {
+let mut set = Set::new(Barrow::new(), &[]);
+set.start(0).await;
+set.ok(0, "CREATE ROLE root ADMIN PASSWORD 'only root knows'").await;
+assert!(set.refusal(1, "1", &[]).contains("a new member needs a shared secret"));
+}

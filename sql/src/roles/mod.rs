@@ -13,10 +13,6 @@ use crate::syntax::{RoleChange, RoleVerb};
 
 const NAME_BYTES_MAX: usize = 255;
 
-pub(crate) fn has_passwords(catalog: &Catalog) -> bool {
-    catalog.roles.values().any(|account| account.verifier.is_some())
-}
-
 pub(crate) fn change(change: &RoleChange, engine: &Engine, client: &Client) -> Result<Response> {
     let RoleChange { verb, name, is_tolerant, access, verifier } = change;
     let tag = match verb {
@@ -56,7 +52,7 @@ pub(crate) fn change(change: &RoleChange, engine: &Engine, client: &Client) -> R
         }
         Ok(check_way_in(&before, catalog, client)?)
     })?;
-    let locks = !has_passwords(&before) && has_passwords(&engine.catalog());
+    let locks = !before.has_passwords() && engine.catalog().has_passwords();
     let notice = locks.then(|| Report::notice("from now on every network client needs a password"));
     Ok(Response::done(tag, None, notice.into_iter().collect()))
 }
@@ -66,11 +62,11 @@ fn check_way_in(before: &Catalog, after: &Catalog, client: &Client) -> Result<()
     let is_way_in =
         |account: &Account| account.access == Access::Admin && account.verifier.is_some();
     let stays_locked =
-        has_passwords(after) || has_passwords(before) && client.origin != Origin::Embedded;
+        after.has_passwords() || before.has_passwords() && client.origin != Origin::Embedded;
     if !stays_locked || after.roles.values().any(is_way_in) {
         return Ok(());
     }
-    let problem = match has_passwords(before) {
+    let problem = match before.has_passwords() {
         true => "some admin must keep a password",
         false => "the first password must be an admin's",
     };
