@@ -32,6 +32,7 @@ impl Engine {
     /// For a member of a replica set, to take up what the set has agreed on. If this is cut short,
     /// calling it again finishes the work.
     pub fn adopt(&self, definitions: &Definitions) -> Result<()> {
+        let _whole = self.core.adopting.lock();
         self.core.adopt(definitions, None)
     }
 }
@@ -210,7 +211,12 @@ impl Core {
         for (id, definition, options) in definitions.given() {
             let entry = empty_entry(id, definition, options);
             if let Some(base) = self.base_of(&entry).filter(|_| catalog.table(id).is_none()) {
-                self.build_view(&entry, &base, false)?;
+                // Done again after each revision that overtakes it, it might never get its turn.
+                let mut rehearsed = self.set.rehearsed.lock();
+                if rehearsed.as_ref() != Some(definition) {
+                    self.build_view(&entry, &base, false)?;
+                    *rehearsed = Some(definition.clone());
+                }
             }
         }
         Ok(())

@@ -68,10 +68,10 @@ impl Catalog {
     }
 
     pub fn has_passwords(&self) -> bool {
-self.roles.values().any(|account| account.verifier.is_some())
-}
+        self.roles.values().any(|account| account.verifier.is_some())
+    }
 
-/// The tables that are not views.
+    /// The tables that are not views.
     pub fn bases(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.tables.values().filter(|table| table.base.is_none())
     }

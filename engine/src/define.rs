@@ -23,7 +23,7 @@ pub struct Definer<'a> {
 
 impl Engine {
     pub fn define(&self) -> Definer<'_> {
-        let _one_at_a_time = self.core.defining.lock();
+        let (_one_at_a_time, _whole) = (self.core.defining.lock(), self.core.adopting.lock());
         Definer { core: &self.core, revision: self.catalog().revision, _one_at_a_time }
     }
 }
@@ -38,6 +38,8 @@ impl Definer<'_> {
         fill: Option<(TableId, Fill)>,
     ) -> Result<()> {
         let peers = self.core.peers()?;
+        // An edit of half a revision would undo the other half.
+        let whole = self.core.adopting.lock();
         let mut catalog = Catalog::clone(&self.core.catalog.load());
         if peers.is_some() && catalog.revision != self.revision {
             return Err(Error::Redefined);
@@ -48,6 +50,7 @@ impl Definer<'_> {
         let mut definitions = Definitions::after(&catalog);
         edit(&mut definitions);
         definitions.check_names(&catalog)?;
+        drop(whole);
         let Some(peers) = peers else { return self.core.adopt(&definitions, fill) };
         definitions.check_replicable()?;
         if fill.is_some() {

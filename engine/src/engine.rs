@@ -43,6 +43,8 @@ pub(crate) struct Core {
     pub catalog_version: AtomicU64,
     /// Taken before any table's locks.
     pub defining: Mutex<()>,
+    /// Held while a member adopts definitions, which can take several steps. Taken after `defining`.
+    pub adopting: Mutex<()>,
     pub manifest_lock: Mutex<()>,
     pub claims: Claims,
     pub set: SetState,

@@ -129,6 +129,7 @@ pub(crate) fn load(
         catalog: Arc::new(catalog).into(),
         catalog_version: 0.into(),
         defining: Default::default(),
+        adopting: Default::default(),
         manifest_lock: Default::default(),
         claims: Default::default(),
         transactions: 0.into(),

@@ -19,6 +19,7 @@ use crate::message::{Greeting, LeaderRequest, NodeId, Request};
 use crate::node::Node;
 use crate::receive::Commit;
 use crate::transport::ANSWER_WAIT;
+use crate::transport::CONNECTION_WINDOW_BYTES;
 use crate::transport::{Conversation, Frames, SERVICE_NAME};
 
 /// For a tonic server, which must check who is calling.
@@ -29,6 +30,7 @@ impl Service {
     /// The pings end a conversation whose caller has gone silent.
     pub fn prepare(server: Server) -> Server {
         server
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .http2_keepalive_interval(Some(ANSWER_WAIT / 2))
             .http2_keepalive_timeout(Some(ANSWER_WAIT))
     }
@@ -85,13 +87,13 @@ impl Node {
         let (Greeting { from, request }, record) = (to.receive().await?, self.store.record());
         let caller = match from {
             Some((set, caller)) if set == record.set => caller,
-// Whoever knows the set's id can join it, and so read everything without a password.
-_ if !self.config.are_callers_checked && self.engine.catalog().has_passwords() => {
-let problem = "the set has roles with passwords, so a new member needs a shared secret. Start all members with --peer-secret-file";
-return Err(Error::Refused(problem.into()));
-}
-None => return to.send(&record.set).await,
-_ => {
+            // Whoever knows the set's id can join it, and so read everything without a password.
+            _ if !self.config.are_callers_checked && self.engine.catalog().has_passwords() => {
+                let problem = "the set has roles with passwords, so a new member needs a shared secret. Start all members with --peer-secret-file";
+                return Err(Error::Refused(problem.into()));
+            }
+            None => return to.send(&record.set).await,
+            _ => {
                 if record.is_alone() {
                     self.demand_rebuild("a replica set has a member at this address, but this directory is not that member's", true);
                 }
@@ -105,10 +107,10 @@ _ => {
                 to.receive::<()>().await.and_then(|()| self.check_caller(caller))?;
                 to.send(&self.status_for(caller)).await?;
             },
-            Request::Commits => loop {
+            Request::Commits(lane) => loop {
                 let commits: Vec<Commit> = to.receive().await?;
                 self.check_caller(caller)?;
-                to.send(&self.receive(caller, &commits).await?).await?;
+                to.send(&self.receive(caller, &commits, lane).await?).await?;
             },
             Request::Bulk(label, tables) => {
                 self.receive_bulk(caller, label, tables, to).await?;
@@ -116,6 +118,7 @@ _ => {
             }
             Request::Offer(wanted) => self.offer(wanted, to).await,
             Request::Pull(portions) => {
+                let _turn = self.read_repairs.acquire().await;
                 self.pull(&self.address_of(caller)?, Some(&portions), Layer::Stored).await?;
                 to.send(&()).await
             }

@@ -17,7 +17,7 @@ use crate::members::Roster;
 use crate::message::{NodeId, Request};
 use crate::node::Node;
 use crate::peer::Peer;
-use crate::receive::{Commit, Label};
+use crate::receive::{Commit, Label, Lane};
 use crate::transport::{ANSWER_WAIT, Line};
 
 const BATCH_BYTES: usize = 512 << 10;
@@ -56,6 +56,16 @@ fn queued_bytes(commit: &Commit) -> usize {
     commit.mutations.len() + PARCEL_BYTES
 }
 
+impl Peer {
+    fn enqueue(&self, lane: Lane, parcel: Parcel) {
+        if self.queued_bytes.load(Ordering::Relaxed) > QUEUE_BYTES_MAX {
+            return parcel.receipt.tell(self, Err(Error::failed("it is too far behind")));
+        }
+        self.queued_bytes.fetch_add(queued_bytes(&parcel.commit), Ordering::Relaxed);
+        let _ = self.queues[lane as usize].send(parcel);
+    }
+}
+
 impl Node {
     pub(crate) fn send_commit(
         &self,
@@ -72,13 +82,10 @@ impl Node {
             Shipment::Mutations(mutations) => {
                 let commit = Arc::new(Commit { label, mutations });
                 for peer in roster.peers.values() {
-                    let parcel = Parcel { commit: commit.clone(), receipt: receipt.clone() };
-                    if peer.queued_bytes.load(Ordering::Relaxed) > QUEUE_BYTES_MAX {
-                        parcel.receipt.tell(peer, Err(Error::failed("it is too far behind")));
-                        continue;
-                    }
-                    peer.queued_bytes.fetch_add(queued_bytes(&commit), Ordering::Relaxed);
-                    let _ = peer.parcels.send(parcel);
+                    peer.enqueue(
+                        Lane::Quick,
+                        Parcel { commit: commit.clone(), receipt: receipt.clone() },
+                    );
                 }
             }
             Shipment::Bulk(bulk) => {
@@ -111,9 +118,10 @@ impl Node {
     pub(crate) async fn deliver_to(
         self: Arc<Self>,
         peer: Arc<Peer>,
+        lane: Lane,
         mut queue: mpsc::UnboundedReceiver<Parcel>,
     ) {
-        let mut line = Line::new(|| Request::Commits);
+        let mut line = Line::new(Request::Commits(lane));
         while let Some(first) = queue.recv().await {
             let (mut bytes, mut commits, mut receipts) = (0, Vec::new(), Vec::new());
             let mut next = Some(first);
@@ -132,10 +140,12 @@ impl Node {
                 vec![Err(error); commits.len()]
             });
             peer.queued_bytes.fetch_sub(bytes, Ordering::Relaxed);
-            receipts
-                .into_iter()
-                .zip(outcomes)
-                .for_each(|(receipt, outcome)| receipt.tell(&peer, outcome));
+            for ((commit, receipt), outcome) in commits.into_iter().zip(receipts).zip(outcomes) {
+                match outcome {
+                    Err(Error::Busy) => peer.enqueue(Lane::Slow, Parcel { commit, receipt }),
+                    outcome => receipt.tell(&peer, outcome),
+                }
+            }
         }
     }
 
@@ -158,7 +168,7 @@ impl Node {
     /// Delivers those that there are now. One that it refuses is done with too.
     async fn replay_hints(&self, peer: &Peer) -> Result<()> {
         let (_one_at_a_time, mut line) =
-            (peer.hints.replaying.lock().await, Line::new(|| Request::Commits));
+            (peer.hints.replaying.lock().await, Line::new(Request::Commits(Lane::Slow)));
         for file in peer.hints.seal() {
             let mut commits = self.engine.blocking(|| peer.hints.read(file)).into_iter().peekable();
             while commits.peek().is_some() {

@@ -25,6 +25,8 @@ pub enum Error {
     Outdated,
     #[error("the table has been dropped or truncated")]
     TableGone,
+    #[error("a long statement holds the table")]
+    Busy,
     /// Trying again would not help.
     #[error("{0}")]
     Refused(String),

@@ -3,9 +3,9 @@
 //! Each node numbers the commits that it accepts. If this node's marks include a peer's, it has
 //! every write that the peer has acknowledged, and a read need compare no data at all.
 //!
-//! Marks are kept in memory alone. A node that restarts claims all its own earlier numbers, as a
-//! name for whatever its disk holds, and none of any other node's. Nobody else gets those numbers
-//! but by pulling everything, so until then reads on both sides compare digests.
+//! Marks are kept in memory alone. A node that restarts has only one new number of its own, as a
+//! name for whatever its disk holds. Nobody else gets that number, and it gets no earlier one, but
+//! by pulling everything. Until then, reads on both sides compare digests.
 
 use std::collections::BTreeMap;
 

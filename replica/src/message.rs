@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::consensus::RaftRequest;
 use crate::pull::Wanted;
-use crate::receive::Label;
+use crate::receive::{Label, Lane};
 
 /// Both are random, so that neither a rebuilt node nor a new set is taken for the old one.
 pub(crate) type NodeId = u64;
@@ -18,14 +18,14 @@ pub(crate) struct Greeting {
     pub request: Request,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Request {
     /// A [`SetId`].
     WhichSet,
     /// A `Status` for each further message.
     Statuses,
     /// An outcome for each commit of each further message.
-    Commits,
+    Commits(Lane),
     /// `Node::receive_bulk`.
     Bulk(Label, Vec<TableId>),
     /// `Node::offer`.

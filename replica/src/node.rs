@@ -12,6 +12,7 @@ use parking_lot::{Mutex, RwLock};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -20,10 +21,13 @@ use crate::error::{Error, Result};
 use crate::marks::Holdings;
 use crate::members::{self, Roster};
 use crate::message::NodeId;
+use crate::peer::LAG_MAX;
 use crate::record::Store;
 use crate::transport::{Dialer, Network};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// At one time. Each can hold two stretches in memory.
+const READ_REPAIRS_MAX: usize = 6;
 /// Numbers for so many commits are set aside for each second that passes, and for each start.
 const NUMBERS_PER_START: u64 = 1 << 32;
 
@@ -34,8 +38,8 @@ pub struct Config {
     /// Any member, for a node that is none yet. Without it, such a node founds a set.
     pub join: Option<String>,
     pub settings: Settings,
-/// Whether the server lets only those with the shared secret through to the node.
-pub are_callers_checked: bool,
+    /// Whether the server lets only those with the shared secret through to the node.
+    pub are_callers_checked: bool,
     /// For ids and digests. It must be new at each start.
     pub seed: u64,
     /// Only a test turns this off, to show that deleted data would then come back.
@@ -58,6 +62,7 @@ pub struct Node {
     pub(crate) in_flight: Mutex<watch::Sender<()>>,
     /// Held by the one pull of whole tables that may run.
     pub(crate) sweeping: tokio::sync::Mutex<()>,
+    pub(crate) read_repairs: Semaphore,
     /// Held, on the leader, by the one repair that may run.
     pub(crate) repairing: tokio::sync::Mutex<()>,
     /// Held, on the leader, by the one change of members that may run.
@@ -101,7 +106,7 @@ impl Node {
 
         let (record, mut holdings) = (store.record(), Holdings::default());
         if !is_empty {
-            holdings.marks.add(record.node, (0, record.numbers_after));
+            holdings.marks.add(record.node, (record.numbers_after, record.numbers_after));
         }
         let dialer = Arc::new(Dialer::new(&engine, &network, Some((record.set, record.node))));
         let raft = consensus::start(&store, &dialer, config.purge_waits_for_replicas).await?;
@@ -119,6 +124,7 @@ impl Node {
             last_number: record.numbers_after.into(),
             in_flight: Mutex::default(),
             sweeping: Default::default(),
+            read_repairs: Semaphore::new(READ_REPAIRS_MAX),
             repairing: Default::default(),
             admitting: Default::default(),
             rng: rng.into(),
@@ -135,12 +141,9 @@ impl Node {
     pub async fn ready(self: &Arc<Self>) -> Result<()> {
         let work = async {
             self.become_member().await?;
-            let roster = self.roster();
-            let statuses =
-                future::join_all(roster.peers.values().map(|peer| peer.ask_status())).await;
+            let latest = self.greet().await?;
             // Without a majority it cannot catch up on definitions, and serves with those it has.
-            let latest = statuses.into_iter().flatten().map(|status| status.revision).max();
-            let _ = self.reach_revision(latest.unwrap_or(0)).await;
+            let _ = self.reach_revision(latest).await;
             self.check_current()
         };
         tokio::select! {
@@ -150,6 +153,28 @@ impl Node {
         }
         tokio::spawn(self.clone().repair_on_schedule());
         Ok(())
+    }
+
+    /// Returns the latest revision that any other member has. A backup waits for one to answer.
+    async fn greet(&self) -> Result<u64> {
+        let (is_restored, mut has_told) = (self.store.record().is_restored, false);
+        loop {
+            let roster = self.roster();
+            let statuses =
+                future::join_all(roster.peers.values().map(|peer| peer.ask_status())).await;
+            let latest = statuses.into_iter().flatten().map(|status| status.revision).max();
+            self.check_current()?;
+            if !is_restored {
+                return Ok(latest.unwrap_or(0));
+            } else if let Some(latest) = latest {
+                return self.store.change(|record| record.is_restored = false).map(|()| latest);
+            } else if !std::mem::replace(&mut has_told, true) {
+                tracing::info!(
+                    "this is a backup, and waits for a member to say that it is not too old"
+                );
+            }
+            tokio::time::sleep(LAG_MAX).await;
+        }
     }
 
     /// Returns, with the reason, if it must stop serving.

@@ -17,6 +17,7 @@ use crate::hints::Hints;
 use crate::marks::Marks;
 use crate::message::{NodeId, Request};
 use crate::node::Node;
+use crate::receive::Lane;
 use crate::transport::Line;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
@@ -42,7 +43,8 @@ type Asker = oneshot::Sender<Result<Arc<Status>>>;
 pub(crate) struct Peer {
     pub id: NodeId,
     pub address: String,
-    pub parcels: mpsc::UnboundedSender<Parcel>,
+    /// By [`Lane`].
+    pub queues: [mpsc::UnboundedSender<Parcel>; 2],
     pub queued_bytes: AtomicUsize,
     pub hints: Hints,
     pub health: Mutex<Health>,
@@ -62,8 +64,9 @@ pub(crate) struct Health {
 
 impl Peer {
     pub fn start(node: &Arc<Node>, id: NodeId, address: &str) -> Arc<Self> {
-        let ((parcels, queued), (askers, asking)) =
-            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let [(quick, quick_queue), (slow, slow_queue)] =
+            [(); 2].map(|()| mpsc::unbounded_channel());
+        let (askers, asking) = mpsc::unbounded_channel();
         // Writes are tried before it has answered, so that a new member misses none.
         let health = Health {
             problem: None,
@@ -75,7 +78,7 @@ impl Peer {
         let peer = Arc::new(Self {
             id,
             address: address.into(),
-            parcels,
+            queues: [quick, slow],
             queued_bytes: 0.into(),
             hints: Hints::open(&node.engine, id),
             health: health.into(),
@@ -84,7 +87,8 @@ impl Peer {
         });
         let tasks = [
             node.runtime.spawn(node.clone().watch_peer(peer.clone(), asking)),
-            node.runtime.spawn(node.clone().deliver_to(peer.clone(), queued)),
+            node.runtime.spawn(node.clone().deliver_to(peer.clone(), Lane::Quick, quick_queue)),
+            node.runtime.spawn(node.clone().deliver_to(peer.clone(), Lane::Slow, slow_queue)),
             node.runtime.spawn(node.clone().replay_hints_to(peer.clone())),
             node.runtime.spawn(node.clone().catch_up_with(peer.clone())),
         ];
@@ -153,7 +157,7 @@ impl Node {
         peer: Arc<Peer>,
         mut asking: mpsc::UnboundedReceiver<Asker>,
     ) {
-        let (mut line, mut askers) = (Line::new(|| Request::Statuses), Vec::new());
+        let (mut line, mut askers) = (Line::new(Request::Statuses), Vec::new());
         loop {
             let _ =
                 tokio::time::timeout(HEARTBEAT_INTERVAL, asking.recv_many(&mut askers, usize::MAX))

@@ -17,13 +17,13 @@ use crate::transport::Conversation;
 
 const STRETCH_BYTES: usize = 8 << 20;
 /// A puller with more than this where the source has one stretch takes all of the stretch.
-const PULLER_STRETCH_BYTES: usize = 4 * STRETCH_BYTES;
+const PULLER_STRETCH_BYTES: usize = 2 * STRETCH_BYTES;
 const ATTEMPTS: usize = 8;
 
 /// Not a number, which would take more bytes on the wire.
 type Digest = [u8; 8];
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Wanted {
     revision: u64,
     layer: Layer,

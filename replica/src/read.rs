@@ -93,8 +93,9 @@ impl Node {
             tables.all(|table| portions.iter().all(|portion| portion.table != *table))
         };
         for (peer, status) in &gaps {
-            let mut holdings = self.holdings.subscribe();
-            if !holdings.wait_for(is_settled).await.is_ok_and(|own| own.covers(&status.marks)) {
+            drop(self.holdings.subscribe().wait_for(is_settled).await);
+            let _turn = self.read_repairs.acquire().await;
+            if !self.holdings.borrow().covers(&status.marks) {
                 let pulled = self.pull(&peer.address, Some(portions), Layer::Stored).await;
                 pulled.map_err(|error| refused(peer, error))?;
             }

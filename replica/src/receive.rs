@@ -1,5 +1,8 @@
 //! Taking in the commits of another member. Each is applied whole, in one commit here.
 
+use std::time::Duration;
+
+use barrow_engine::replication::Intake;
 use barrow_engine::{TableId, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +11,8 @@ use crate::marks::Arrival;
 use crate::message::NodeId;
 use crate::node::Node;
 use crate::transport::Conversation;
+
+const QUICK_WAIT: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Label {
@@ -23,6 +28,13 @@ pub(crate) struct Label {
 pub(crate) struct Commit {
     pub label: Label,
     pub mutations: Vec<u8>,
+}
+
+/// A commit for a table that a long statement holds goes again in the slow lane, and waits there.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Lane {
+    Quick,
+    Slow,
 }
 
 /// Takes an arrival off the list, however it ends.
@@ -49,22 +61,31 @@ impl Node {
         &self,
         origin: NodeId,
         commits: &[Commit],
+        lane: Lane,
     ) -> Result<Vec<Result<()>>> {
         for commit in commits {
             self.expect(&commit.label).await?;
         }
+        let mut held = Vec::new();
         let (seq, outcomes) = loop {
             let settled_round = self.store.record().agreed.settled_round;
             let (mut intake, mut outcomes, mut round) =
                 (self.engine.intake(), Vec::new(), u64::MAX);
             for Commit { label, mutations } in commits {
-                outcomes.push(match label.round < settled_round {
-                    true => Err(Error::Outdated),
-                    false => {
-                        round = round.min(label.round);
-                        unless_gone(intake.add(mutations)?)
-                    }
+                outcomes.push(if label.round < settled_round {
+                    Err(Error::Outdated)
+                } else if held.iter().any(|table| Intake::concerns(mutations, *table)) {
+                    Err(Error::Busy)
+                } else {
+                    round = round.min(label.round);
+                    unless_gone(intake.add(mutations)?)
                 });
+            }
+            if lane == Lane::Quick
+                && let Some(table) = intake.held_table(QUICK_WAIT)
+            {
+                held.push(table);
+                continue;
             }
             match intake.commit(round).map_err(Error::from) {
                 Err(Error::Redefined | Error::Outdated) => tokio::task::yield_now().await,
@@ -74,7 +95,7 @@ impl Node {
         self.engine.synced(seq).await?;
         self.holdings.send_modify(|holdings| {
             for (Commit { label, .. }, outcome) in commits.iter().zip(&outcomes) {
-                if *outcome != Err(Error::Outdated) {
+                if matches!(outcome, Ok(()) | Err(Error::TableGone)) {
                     holdings.marks.add(origin, (label.number, label.number));
                 }
             }

@@ -22,6 +22,8 @@ pub(crate) struct Record {
     pub is_founder: bool,
     /// Whether it has copied all that the set had acknowledged when it joined.
     pub is_ready: bool,
+    /// Whether it is from a backup, whose age no other member has judged yet.
+    pub is_restored: bool,
     /// The numbers of its commits were above this one since it last started.
     pub numbers_after: u64,
     /// The last repair that it has all the data of. Absent until it has been admitted.
@@ -72,8 +74,9 @@ pub(crate) struct Store {
 impl Store {
     pub fn read(engine: &Engine) -> Result<Option<Record>> {
         let catalog = engine.catalog();
-        let record = catalog.membership.as_ref().map(|known| Record::deserialize(&*known.record));
-        record.transpose().map_err(Error::failed)
+        let Some(membership) = &catalog.membership else { return Ok(None) };
+        let record = Record::deserialize(&*membership.record).map_err(Error::failed)?;
+        Ok(Some(Record { is_restored: membership.may_leave && !record.is_alone(), ..record }))
     }
 
     pub fn new(engine: Arc<Engine>, record: Record) -> Arc<Self> {
@@ -97,7 +100,7 @@ impl Store {
             let value = serde_json::to_value(&record).map_err(Error::failed)?;
             self.engine.change_membership(|membership| {
                 membership.settled_round = record.agreed.settled_round;
-                membership.may_leave = record.is_alone();
+                membership.may_leave = record.is_alone() || record.is_restored;
                 membership.record = value.into();
             })?;
             self.current.send_replace(record.into());

@@ -60,6 +60,7 @@ impl Node {
             try_join_all(peers().map(async |peer| peer.ask_status().await.map_err(blaming(peer))));
         let clocks = statuses.await?.into_iter().map(|status| status.accepting_at);
         let through = clocks.fold(self.engine.accepting_at(), Ord::max);
+        let full_at = only.is_none().then_some(through);
         let closed = try_join_all(peers().map(async |peer| {
             let asked =
                 self.dialer.ask::<ServerTime>(&peer.address, Request::Close { round, through });
@@ -80,7 +81,7 @@ impl Node {
         }));
         let mut repaired: Vec<Repaired> = completed.await?;
 
-        let settle = Command::SettleRound { round, tables, through, is_of_all: only.is_none() };
+        let settle = Command::SettleRound { round, tables, through, full_at };
         let (index, has_settled) = self.propose(settle).await?;
         if !has_settled {
             return Err(Error::Unavailable(
@@ -155,7 +156,7 @@ impl Node {
     }
 
     /// The tables to repair now; `Some(None)` for all.
-    fn due(&self) -> Option<Option<Vec<TableId>>> {
+    fn due(&self, since_last: Duration) -> Option<Option<Vec<TableId>>> {
         let (now, interval) = (self.engine.now(), self.config.settings.repair_interval_seconds);
         if self
             .store
@@ -168,9 +169,8 @@ impl Node {
         }
         // With all members up, waiting for the interval must not cost a table its purge deadline.
         let is_due = |table: &&Arc<Table>| {
-            let options = table.options();
-            let pause_seconds = (options.purge_deadline_seconds / 4).max(1);
-            table.awaits_repair(now) && options.repaired_through.plus_seconds(pause_seconds) <= now
+            let pause = Duration::from_secs(table.options().purge_deadline_seconds.into()) / 4;
+            table.awaits_repair(now) && since_last >= pause
         };
         let tables: Vec<_> =
             self.engine.catalog().bases().filter(is_due).map(|table| table.id).collect();
@@ -179,7 +179,7 @@ impl Node {
 
     /// Each repair is followed by a rest as long, so that one that is always due leaves room.
     pub(crate) async fn repair_on_schedule(self: Arc<Self>) {
-        let mut rest = CHECK_INTERVAL;
+        let (mut rest, mut last) = (CHECK_INTERVAL, None::<Instant>);
         while self.repairs_unasked() {
             tokio::time::sleep(rest.max(CHECK_INTERVAL)).await;
             let (started, roster) = (Instant::now(), self.roster());
@@ -189,10 +189,14 @@ impl Node {
                 .all(|peer| peer.problem().is_none() && peer.health.lock().is_ready);
             if self.raft.is_leader()
                 && are_all_there
-                && let Some(tables) = self.due()
-                && let Err(error) = self.lead_round(tables).await
+                && let Some(tables) = self.due(last.map_or(Duration::MAX, |last| last.elapsed()))
             {
-                tracing::warn!("a scheduled repair failed, and will be tried again: {error}");
+                match self.lead_round(tables).await {
+                    Ok(_) => last = Some(started),
+                    Err(error) => tracing::warn!(
+                        "a scheduled repair failed, and will be tried again: {error}"
+                    ),
+                }
             }
             rest = started.elapsed();
         }

@@ -26,6 +26,8 @@ pub const CLOCK_SKEW_MAX: Duration = Duration::from_secs(2);
 /// For whatever needs no more than one sync at the other end.
 pub(crate) const ANSWER_WAIT: Duration = Duration::from_secs(5);
 const CONNECT_WAIT: Duration = Duration::from_secs(1);
+/// Far more than one conversation may leave unread, so that it cannot hold up the others.
+pub(crate) const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
 /// The version changes with the form of any message.
 pub(crate) const SERVICE_NAME: &str = "barrow.replica.v1.Peer";
 const PATH: &str = "/barrow.replica.v1.Peer/Converse";
@@ -163,6 +165,7 @@ impl Dialer {
             // The pings end a long conversation whose other side has gone silent.
             let endpoint = (self.network.endpoint(address).map_err(Error::Refused)?)
                 .connect_timeout(CONNECT_WAIT)
+                .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
                 .http2_keep_alive_interval(ANSWER_WAIT / 2)
                 .keep_alive_timeout(ANSWER_WAIT);
             channels.insert(address.into(), self.network.connect(endpoint));
@@ -198,12 +201,12 @@ pub(crate) async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<
 
 /// A conversation that is kept open for many exchanges, each of which may safely be repeated.
 pub(crate) struct Line {
-    request: fn() -> Request,
+    request: Request,
     conversation: Option<Conversation>,
 }
 
 impl Line {
-    pub fn new(request: fn() -> Request) -> Self {
+    pub fn new(request: Request) -> Self {
         Self { request, conversation: None }
     }
 
@@ -218,7 +221,7 @@ impl Line {
                 let is_new = self.conversation.is_none();
                 let mut conversation = match self.conversation.take() {
                     Some(open) => open,
-                    None => dialer.open(address, (self.request)()).await?,
+                    None => dialer.open(address, self.request.clone()).await?,
                 };
                 // If it has ended the conversation, its last message says why.
                 let _ = conversation.send(message).await;

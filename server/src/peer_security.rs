@@ -123,10 +123,10 @@ impl PeerSecurity {
     }
 
     pub(crate) fn has_secret(&self) -> bool {
-self.secret.is_some()
-}
+        self.secret.is_some()
+    }
 
-fn require_off_loopback(
+    fn require_off_loopback(
         &self,
         address: &str,
         has_tls: bool,

@@ -81,7 +81,7 @@ impl Membership {
             address,
             join,
             settings: database.config().replicas.clone(),
-are_callers_checked: security.has_secret(),
+            are_callers_checked: security.has_secret(),
             seed: rand::random(),
             purge_waits_for_replicas: !(cfg!(debug_assertions)
                 && std::env::var_os(PURGE_ON_TIME_ALONE).is_some()),

@@ -12,6 +12,7 @@ use crate::error::{Error, Report, Result};
 use crate::execution::Execution;
 use crate::key_filter::KeyFilter;
 use crate::lifecycle::LifecyclePlan;
+use crate::planner::Computed;
 use crate::prepared::Plan;
 use crate::query::{Query, surviving_panics};
 use crate::response::Response;
@@ -49,6 +50,12 @@ impl Read<'_> {
     }
 }
 
+impl Computed {
+    pub fn read(&self) -> Option<Read<'_>> {
+        if let Self::Query(query) = self { Some(Read::Query(query)) } else { None }
+    }
+}
+
 impl Plan {
     /// Fails for what would have to read and write atomically, which no leaderless set can.
     pub fn reads_in_set(&self) -> Result<Vec<Read<'_>>> {
@@ -64,6 +71,9 @@ impl Plan {
                 plan.reads_in_set()?
             }
             Self::CopyTo(copy) => copy.rows.reads_in_set()?,
+            Self::Lifecycle(LifecyclePlan::Undelete(undelete)) => {
+                undelete.computed.iter().filter_map(Computed::read).collect()
+            }
             Self::Lifecycle(LifecyclePlan::Backup(_)) => vec![Read::Everything],
             _ => Vec::new(),
         };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::catalog::Catalog;
 use crate::cell::Cells;
@@ -91,6 +92,19 @@ impl Intake {
             }
         }
         Ok(is_whole)
+    }
+
+    pub fn concerns(mutations: &[u8], table: TableId) -> bool {
+        mutation::decode(mutations).flatten().any(|(id, _)| id == table)
+    }
+
+    /// One of its tables that some other write holds for longer than `wait`.
+    pub fn held_table(&self, wait: Duration) -> Option<TableId> {
+        let is_held = |table: &&Arc<Table>| {
+            table.writer.is_locked()
+                && self.core.blocking(|| table.writer.try_lock_for(wait).is_none())
+        };
+        self.tables.values().map(|gathered| &gathered.table).find(is_held).map(|table| table.id)
     }
 
     /// `round` is the last repair that the sender had completed when it read the mutations.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Peers;
 use crate::claims::TransactionId;
-use crate::definitions::Definitions;
+use crate::definitions::{Definition, Definitions};
 use crate::engine::{Core, Engine};
 use crate::error::{Error, Result};
 use crate::time::{ServerTime, Timestamp};
@@ -45,6 +45,8 @@ pub(crate) struct SetState {
     lanes: [AtomicU32; 2],
     /// When each open transaction first wrote.
     writing_since: Mutex<BTreeMap<TransactionId, ServerTime>>,
+    /// The last view that was found to fit the rows of its base.
+    pub rehearsed: Mutex<Option<Definition>>,
 }
 
 impl SetState {

@@ -75,7 +75,7 @@ impl Machine {
             EntryPayload::Normal(Command::BeginRound) => {
                 agreed.open_round = Some(entry.log_id.index)
             }
-            EntryPayload::Normal(Command::SettleRound { round, tables, through, is_of_all }) => {
+            EntryPayload::Normal(Command::SettleRound { round, tables, through, full_at }) => {
                 takes_effect = agreed.open_round.take_if(|open| *open == round).is_some();
                 if takes_effect {
                     let definitions = next.insert(Definitions::after(&catalog));
@@ -84,7 +84,7 @@ impl Machine {
                         options.repaired_through = options.repaired_through.max(through);
                     }
                     agreed.settled_round = round;
-                    agreed.last_repair_at = agreed.last_repair_at.max(is_of_all.then_some(through));
+                    agreed.last_repair_at = agreed.last_repair_at.max(full_at);
                 }
             }
         }

@@ -49,7 +49,8 @@ pub(crate) enum Command {
         round: u64,
         tables: Vec<TableId>,
         through: ServerTime,
-        is_of_all: bool,
+        /// When it began, if it was of all tables.
+        full_at: Option<ServerTime>,
     },
 }
 

@@ -19,7 +19,7 @@ use crate::message::{NodeId, Request};
 use crate::node::Node;
 use crate::transport::{Conversation, Dialer, in_time};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum RaftRequest {
     Append(AppendEntriesRequest<Types>),
     PreVote(VoteRequest<Types>),

@@ -230,7 +230,7 @@ async fn serve(world: &Rc<World>, host: usize) -> Result<String, Error> {
         address: address(host),
         join: (host > 0).then(|| address(0)),
         settings: world.settings.clone(),
-are_callers_checked: false,
+        are_callers_checked: false,
         seed: rng.random(),
         purge_waits_for_replicas: world.purge_waits_for_replicas,
     };

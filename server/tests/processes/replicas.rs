@@ -220,8 +220,45 @@ async fn only_the_right_directory_and_secret_get_in() {
 
 #[tokio::test]
 async fn joining_is_no_way_around_passwords() {
-let mut set = Set::new(Barrow::new(), &[]);
-set.start(0).await;
-set.ok(0, "CREATE ROLE root ADMIN PASSWORD 'only root knows'").await;
-assert!(set.refusal(1, "1", &[]).contains("a new member needs a shared secret"));
+    let mut set = Set::new(Barrow::new(), &[]);
+    set.start(0).await;
+    set.ok(0, "CREATE ROLE root ADMIN PASSWORD 'only root knows'").await;
+    assert!(set.refusal(1, "1", &[]).contains("a new member needs a shared secret"));
+}
+
+#[tokio::test]
+async fn a_definition_during_the_build_of_a_view_does_not_drop_it() {
+    let set = Set::of_three(Barrow::new(), &UNAIDED).await;
+    set.ok(0, "CREATE TABLE t (id int PRIMARY KEY, v int)").await;
+    set.ok(0, "SET LOCAL consistency = all; INSERT INTO t SELECT value, value FROM generate_series(1, 30000)").await;
+    let is_built = std::cell::Cell::new(false);
+    let build = async {
+        set.ok(0, "CREATE MATERIALIZED VIEW by_v AS SELECT * FROM t WHERE v IS NOT NULL PRIMARY KEY (v, id)").await;
+        is_built.set(true);
+    };
+    let define = async {
+        for number in (0..).take_while(|_| !is_built.get()) {
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            set.ok(1, &format!("CREATE KEYSPACE k{number}")).await;
+        }
+    };
+    tokio::join!(build, define);
+    set.on_each("SELECT count(*) FROM by_v", "30000").await;
+}
+
+#[tokio::test]
+async fn a_long_statement_on_a_peer_holds_up_only_its_own_table() {
+    let mut set = Set::of_three(Barrow::new(), &[]).await;
+    set.ok(0, "CREATE TABLE held (id bigint PRIMARY KEY); CREATE TABLE free (id int PRIMARY KEY)")
+        .await;
+    set.kill(2).await;
+    let endless = "SET statement_timeout = '8s';
+            DELETE FROM held WHERE id = (SELECT count(*) FROM generate_series(1, 1000000000000) WHERE value % 7 = 1)";
+    let writes = async {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        set.local(0, "INSERT INTO held VALUES (1)").await;
+        set.ok(0, "INSERT INTO free VALUES (1)").await;
+    };
+    tokio::join!(set.error(1, endless), writes);
+    set.until(1, "SELECT id FROM held", "1").await;
 }

@@ -114,12 +114,13 @@ async fn a_backup_rejoins_only_if_it_is_newer_than_the_horizon() {
     std::fs::create_dir(barrow.path("files")).unwrap();
     let mut set = Set::of_three(barrow, &[&UNAIDED[..], &["--files", "files"]].concat()).await;
     set.ok(0, TABLE).await;
-    set.ok(0, "INSERT INTO t VALUES (1, 'doomed'), (2, 'kept')").await;
+    // All writes go through the node that is restored, which must not take its lost ones as had.
+    set.ok(2, "INSERT INTO t VALUES (1, 'doomed'), (2, 'kept')").await;
     set.ok(2, "BACKUP TO 'old'").await;
-    set.ok(0, "DELETE FROM t WHERE id = 1").await;
+    set.ok(2, "DELETE FROM t WHERE id = 1").await;
     set.ok(0, "PURGE TABLE t").await;
     set.ok(2, "BACKUP TO 'new'").await;
-    set.ok(0, "CREATE TABLE later (id int PRIMARY KEY); INSERT INTO t VALUES (3, 'later')").await;
+    set.ok(2, "SET LOCAL consistency = all; CREATE TABLE later (id int PRIMARY KEY); INSERT INTO t VALUES (3, 'later')").await;
     set.kill(2).await;
 
     for backup in ["old", "new"] {

@@ -23,7 +23,7 @@ pub(crate) struct Undelete {
     table: Arc<Table>,
     filter: KeyFilter,
     since: Option<Term>,
-    computed: Option<Computed>,
+    pub computed: Option<Computed>,
 }
 
 impl Undelete {

@@ -99,9 +99,7 @@ impl Atomicity {
 
 impl Statement {
     fn add_reads<'p>(&'p self, returns_rows: bool, reads: &mut Vec<Read<'p>>) {
-        if let Some(Computed::Query(query)) = &self.computed {
-            reads.push(Read::Query(query));
-        }
+        reads.extend(self.computed.iter().filter_map(Computed::read));
         let (query, own) = match &self.action {
             Action::Insert(insert) => {
                 (insert.query(), returns_rows.then_some(Read::Table(&self.table)))
