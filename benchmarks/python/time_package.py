@@ -21,6 +21,8 @@ import pyarrow as pa  # type: ignore[import-untyped]
 SAMPLES = 5
 POINT_READS = 2000
 FETCHED_ROWS_MAX = 500_000
+# Not quite enough to fill a memtable, which would be flushed.
+LOGGED_ROWS_MAX = 300_000
 POINT_READ = 'SELECT kind, reading FROM events WHERE device = $1 AND "at" = $2'
 
 T = TypeVar("T")
@@ -95,7 +97,7 @@ def report(work: str, ours: Sample, peer: str, theirs: Sample, target: float | N
         cells.append(f"{median * scale:.3g} {unit} ±{(max(times) - min(times)) / 2 / median:.0%}")
     ratio = medians[1] / medians[0]
     verdict = f"{target:g}× {'met' if ratio >= target else '**missed**'}" if target else ""
-    print(f"| {work} | {cells[0]} | {peer} | {cells[1]} | {ratio:.2f}× | {verdict} |", flush=True)
+    print(f"| {work} | {cells[0]} | {peer} | {cells[1]} | {ratio:.3g}× | {verdict} |", flush=True)
 
 
 def sample_append(kind: type[System], given: pa.Table, expected: pa.Table) -> float:
@@ -132,6 +134,26 @@ def sample_point_reads(system: System, rows: list[dict[str, Any]]) -> float:
     seconds, found = timed(lambda: [system.db.execute(POINT_READ, key).fetchone() for key in keys])
     assert found == [(row["kind"], row["reading"]) for row in rows]
     return seconds / len(rows)
+
+
+def sample_open(directory: Path, rows: int) -> float:
+    seconds, reader = timed(lambda: Barrow(directory, read_only=True))
+    assert reader.db.execute("SELECT count(*) FROM events").fetchone() == (rows,)
+    reader.db.close()
+    return seconds
+
+
+def opens(table: pa.Table, _size: str, _jars: Path) -> None:
+    table = table[:LOGGED_ROWS_MAX]
+    with created(Barrow) as (logged, first), created(Barrow) as (flushed, second):
+        for batch in table.to_batches(events.ROWS_PER_DEVICE):
+            logged.append(batch)
+        flushed.append(table)
+        flushed.settle()
+        megabytes = sum(log.stat().st_size for log in first.rglob("*.log")) / 1e6
+        work = f"read-only open, {len(table):,} rows in {megabytes:.1f} MB of log"
+        ours, theirs = (partial(sample_open, files, len(table)) for files in (first, second))
+        report(work, ours, "after a flush", theirs)
 
 
 def appends(table: pa.Table, size: str, _: Path) -> None:
@@ -182,7 +204,7 @@ def cassandra(table: pa.Table, size: str, jars: Path) -> None:
 
 
 def main() -> None:
-    workloads = {workload.__name__: workload for workload in (reads, cassandra, appends)}
+    workloads = {workload.__name__: workload for workload in (reads, opens, cassandra, appends)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jars", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--workload", nargs="+", choices=workloads, default=list(workloads))
