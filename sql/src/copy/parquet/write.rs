@@ -22,7 +22,7 @@ use crate::error::{Error, Result, code};
 use crate::response::{Response, Step};
 use crate::value::{DURATION_FIELDS, Value, canonical_type, cast_to_canonical};
 
-/// A row group is held in memory until it is whole.
+/// A row group is held until it is whole, and takes several times its size on its way out.
 const ROW_GROUP_BYTES_MAX: usize = 64 << 20;
 /// Each piece is one message to a client.
 const PIECE_BYTES: usize = 64 << 10;
@@ -93,7 +93,7 @@ impl ParquetStream {
             );
         }
         let schema = leaves::map_batch(RecordBatch::new_empty(schema.clone()), exported)?.schema();
-        let group_bytes = ROW_GROUP_BYTES_MAX.min(shared.config.engine.query_memory_bytes() / 4);
+        let group_bytes = ROW_GROUP_BYTES_MAX.min(shared.config.engine.query_memory_bytes() / 16);
         let properties = WriterProperties::builder()
             .set_created_by(CREATED_BY.into())
             .set_compression(Compression::SNAPPY)
