@@ -2,7 +2,7 @@
 //!
 //! Table `rows` has a view by value. `left` and `right` are always written together.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -163,24 +163,25 @@ fn check(world: &World, host: usize, engine: &Engine, rows: Range<i64>, acknowle
     if value_at(left, 0) != value_at(right, 0) {
         model.fail(format!("host {host} shows half a transaction"));
     }
-    let in_view = |row| {
-        Some((
-            key_of(
-                &view.table,
-                &[value_at(base, row)?, row / ROWS_PER_PARTITION, row % ROWS_PER_PARTITION],
-            ),
-            (),
-        ))
+    // A clock that steps back revives an expired value in whichever of the two has not purged it.
+    let lasts = |row: &i64| {
+        value_at(base, *row)
+            .is_some_and(|value| model.writes[value as usize].effect != Effect::Expiring)
     };
-    let (expected, mut found): (BTreeMap<_, _>, _) =
-        ((0..ROWS).filter_map(in_view).collect(), BTreeMap::new());
+    let key_in_view = |row| {
+        let parts = [value_at(base, row)?, row / ROWS_PER_PARTITION, row % ROWS_PER_PARTITION];
+        Some(key_of(&view.table, &parts))
+    };
+    let (expected, mut found): (BTreeSet<_>, _) =
+        ((0..ROWS).filter(lasts).filter_map(key_in_view).collect(), BTreeSet::new());
     let visited = view.for_each_row(KeyRange::all(), |key, cells| {
         found.extend(
-            cells.iter().any(|cell| cell.is_live(view.now)).then(|| (Key::from_slice(key), ())),
+            cells.iter().any(|cell| cell.life == Life::Permanent).then(|| Key::from_slice(key)),
         );
         Ok(())
     });
-    if visited.is_ok() && found != expected {
+    visited.unwrap();
+    if found != expected {
         model.fail(format!("the view on host {host} differs from its base"));
     }
 }

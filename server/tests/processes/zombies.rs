@@ -181,3 +181,45 @@ async fn purge_erases_on_every_node_and_in_hints() {
     set.ok(0, "UNDELETE FROM t").await;
     set.on_each("SELECT count(*) FROM t", "0").await;
 }
+
+const HINTS: &str = "SELECT sum(pending_hints) FROM system.replicas";
+
+#[tokio::test]
+async fn a_hint_from_before_a_purge_is_refused() {
+    let mut set = Set::of_three(Barrow::new(), &["--set", "repair_interval_seconds=0"]).await;
+    set.ok(0, TABLE).await;
+    set.kill(2).await;
+    set.ok(0, "INSERT INTO t VALUES (1, 'doomed')").await;
+    let mut files = set.barrow.path("0").read_dir().unwrap().map(|file| file.unwrap().path());
+    let path = files.find(|path| path.extension().is_some_and(|it| it == "hints")).unwrap();
+    let hint = std::fs::read(&path).unwrap();
+    set.start(2).await;
+    set.ok(0, "DELETE FROM t WHERE id = 1").await;
+    set.ok(0, "PURGE TABLE t").await;
+
+    set.kill(0).await;
+    std::fs::write(&path, &hint[..hint.len() - 1]).unwrap();
+    assert!(set.barrow.run(&["verify", "--data", "0"]).unwrap_err().contains(".hints"));
+    std::fs::write(&path, hint).unwrap();
+    set.start(0).await;
+    set.until(0, HINTS, "0").await;
+    set.on_each("SELECT count(*) FROM t", "0").await;
+}
+
+#[tokio::test]
+async fn a_backdated_hint_stays_hidden_where_its_tombstone_is_gone() {
+    let mut set = Set::of_three(Barrow::new(), &["--set", "repair_interval_seconds=0"]).await;
+    set.ok(0, TABLE).await;
+    set.ok(0, "DELETE FROM t WHERE id = 1; DELETE FROM t WHERE id > 5").await;
+    set.ok(0, "REPAIR").await;
+    set.kill(2).await;
+    set.ok(0, "INSERT INTO t VALUES (1, 'doomed'), (7, 'doomed') USING TIMESTAMP 1").await;
+    set.kill(0).await;
+    outlast_grace().await;
+    set.start(2).await;
+    set.ok(2, "COMPACT").await;
+    assert_eq!(set.local(2, TOMBSTONES).await, "0");
+    set.start(0).await;
+    set.until(0, HINTS, "0").await;
+    set.on_each("SELECT count(*) FROM t", "0").await;
+}
