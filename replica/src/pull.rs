@@ -4,6 +4,9 @@
 //! both sides halve it, and then the halves that differ, until the source has one entry left or the
 //! puller none. All that is sent becomes one commit, so no transaction is split that lies within
 //! what is pulled.
+//!
+//! The halves' digests are short, which only guides the search. It ends with a full digest of all
+//! that was not sent, and if that is not what the puller skipped, it takes the whole stretch.
 
 use barrow_engine::replication::{Bucket, Intake, Layer, Portion, Repaired, Stretch, Survey};
 use barrow_engine::{Catalog, Key, KeyRange, ServerTime, Snapshot, Timestamp};
@@ -20,8 +23,10 @@ const STRETCH_BYTES: usize = 8 << 20;
 const PULLER_STRETCH_BYTES: usize = 2 * STRETCH_BYTES;
 const ATTEMPTS: usize = 8;
 
-/// Not a number, which would take more bytes on the wire.
+/// Digests are sent as bytes, since a number would take more.
 type Digest = [u8; 8];
+/// The low bits of one.
+type Short = u32;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Wanted {
@@ -71,8 +76,10 @@ impl Verdict {
 #[derive(Default, Serialize, Deserialize)]
 struct Step {
     /// For each bucket to halve, the digest of its first half, unless its entries are sent.
-    halves: Vec<Option<Digest>>,
+    halves: Vec<Option<[u8; size_of::<Short>()]>>,
     mutations: Vec<u8>,
+    /// Of the entries that have not been sent so far.
+    unsent: Digest,
 }
 
 impl Node {
@@ -162,31 +169,46 @@ impl Node {
             .engine
             .blocking(|| snapshot.stretch(range.clone(), survey, PULLER_STRETCH_BYTES))?;
         if own.range == range && own.digest == digest {
-            return source.send(&Verdict::pack(&[Verdict::Skip])).await;
+            return source.send(&Some(Verdict::pack(&[Verdict::Skip]))).await;
         }
         self.engine.blocking(|| own.sort());
-        let judge = |(bucket, theirs): &(Bucket, u64)| match *theirs {
+        let judge = |(bucket, theirs): &(Bucket, Short)| match *theirs {
             0 => Verdict::Skip,
             _ if own.range != range || own.count(*bucket) == 0 => Verdict::Take,
-            _ if own.digest_of(*bucket) == *theirs => Verdict::Skip,
+            _ if own.digest_of(*bucket) as Short == *theirs => Verdict::Skip,
             _ => Verdict::Halve,
         };
-        let mut open = vec![(Bucket::ALL, digest)];
+        let (mut open, mut skipped, mut unsent) =
+            (vec![(Bucket::ALL, digest as Short)], 0u64, digest);
         loop {
-            let verdicts: Vec<_> = open.iter().map(judge).collect();
-            source.send(&Verdict::pack(&verdicts)).await?;
-            if verdicts.iter().all(|verdict| *verdict == Verdict::Skip) {
-                return Ok(());
+            let mut verdicts: Vec<_> = open.iter().map(judge).collect();
+            for ((bucket, theirs), verdict) in open.iter().zip(&verdicts) {
+                if *verdict == Verdict::Skip && *theirs != 0 {
+                    skipped = skipped.wrapping_add(own.digest_of(*bucket));
+                }
             }
-            let Step { halves, mutations } = source.receive().await?;
-            self.engine.blocking(|| intake.add(&mutations))?;
+            if verdicts.iter().all(|verdict| *verdict == Verdict::Skip) {
+                if skipped == unsent {
+                    return source.send(&Some(Verdict::pack(&verdicts))).await;
+                }
+                source.send(&None::<Vec<u8>>).await?;
+                (verdicts, skipped) = (Vec::new(), 0);
+            } else {
+                source.send(&Some(Verdict::pack(&verdicts))).await?;
+            }
+            let step: Step = source.receive().await?;
+            self.engine.blocking(|| intake.add(&step.mutations))?;
             let halved =
                 open.into_iter().zip(verdicts).filter(|(_, verdict)| *verdict == Verdict::Halve);
-            let split = |(((bucket, whole), _), first): (((Bucket, u64), _), Option<Digest>)| {
-                let ([low, high], first) = (bucket.halves()?, u64::from_le_bytes(first?));
+            let split = |(((bucket, whole), _), first): (
+                ((Bucket, Short), _),
+                Option<[u8; size_of::<Short>()]>,
+            )| {
+                let ([low, high], first) = (bucket.halves()?, Short::from_le_bytes(first?));
                 Some([(low, first), (high, whole.wrapping_sub(first))])
             };
-            open = halved.zip(halves).filter_map(split).flatten().collect();
+            open = halved.zip(step.halves).filter_map(split).flatten().collect();
+            unsent = u64::from_le_bytes(step.unsent);
         }
     }
 
@@ -236,10 +258,17 @@ impl Node {
     }
 
     async fn offer_stretch(&self, mut stretch: Stretch, puller: &mut Conversation) -> Result<()> {
-        let (mut open, mut is_sorted) = (vec![Bucket::ALL], false);
+        let (mut open, mut is_sorted, mut unsent) = (vec![Bucket::ALL], false, stretch.digest);
         loop {
-            let verdicts: Vec<u8> = puller.receive().await?;
-            let mut judged: Vec<_> = open.drain(..).zip(Verdict::unpack(&verdicts)).collect();
+            let mut judged: Vec<_> = match puller.receive::<Option<Vec<u8>>>().await? {
+                Some(verdicts) => open.iter().copied().zip(Verdict::unpack(&verdicts)).collect(),
+                // A short digest has misled the search.
+                None => {
+                    unsent = stretch.digest;
+                    vec![(Bucket::ALL, Verdict::Take)]
+                }
+            };
+            open.clear();
             judged.retain(|(_, verdict)| *verdict != Verdict::Skip);
             if judged.is_empty() {
                 return Ok(());
@@ -254,15 +283,19 @@ impl Node {
                         .halves()
                         .filter(|_| verdict == Verdict::Halve && stretch.count(bucket) > 1);
                     if verdict == Verdict::Halve {
-                        step.halves
-                            .push(halves.map(|[low, _]| stretch.digest_of(low).to_le_bytes()));
+                        step.halves.push(
+                            halves.map(|[low, _]| (stretch.digest_of(low) as Short).to_le_bytes()),
+                        );
                     }
                     match halves {
                         Some(halves) => open.extend(halves),
-                        None => stretch.encode(bucket, &mut step.mutations)?,
+                        None => {
+                            stretch.encode(bucket, &mut step.mutations)?;
+                            unsent = unsent.wrapping_sub(stretch.digest_of(bucket));
+                        }
                     }
                 }
-                Ok::<_, Error>(step)
+                Ok::<_, Error>(Step { unsent: unsent.to_le_bytes(), ..step })
             })?;
             puller.send(&step).await?;
         }
