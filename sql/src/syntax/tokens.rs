@@ -187,7 +187,8 @@ impl Rewriter {
             && starts_item
             && !is_word(token, "from")
             && !is_word(token, "as")
-            && self.open.is_empty()
+            && (self.open.is_empty()
+                || count >= 4 && is_word(&self.tokens[count - 4].token, "copy"))
         {
             self.tokens.swap(count - 1, count - 2);
         } else if self.ends_with(&["per", "partition", "limit"]) {
