@@ -27,10 +27,13 @@ pub fn batches(data: &Bound<PyAny>) -> PyResult<impl RecordBatchReader + Send + 
 
 /// A Ctrl-C that the source met comes through the C interface as the last line of its traceback.
 pub fn interrupted(py: Python, error: PyErr) -> PyErr {
-    let is_interrupt = || error.to_string().lines().any(|line| line == "KeyboardInterrupt");
+    let text = error.to_string();
+    // Other errors may quote a value, which could be anything.
+    let is_interrupt = text.starts_with("DataError: could not read the batches")
+        && text.lines().any(|line| line == "KeyboardInterrupt");
     match py.check_signals() {
         Err(raised) => raised,
-        Ok(()) if is_interrupt() => PyKeyboardInterrupt::new_err(()),
+        Ok(()) if is_interrupt => PyKeyboardInterrupt::new_err(()),
         Ok(()) => error,
     }
 }

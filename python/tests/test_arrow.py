@@ -135,6 +135,7 @@ def test_a_bad_source_appends_nothing(t):
     for source, error, message in [
         ([(1, "a")], TypeError, "executemany"),
         (pa.array([{"k": 1}, None]), barrowdb.IntegrityError, '"k"'),
+        (pa.table({"k": ["1\nKeyboardInterrupt\n2"]}), barrowdb.DataError, "KeyboardInterrupt"),
         (pa.table({"k": [1], "w": [1]}), barrowdb.ProgrammingError, '"w"'),
         (pa.table({"k": [1, 2**40]}), barrowdb.DataError, "out of range"),
         (pa.table({"k": [1], "v": not_text}), barrowdb.Error, "(?i)utf-?8"),
