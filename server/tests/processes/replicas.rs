@@ -237,10 +237,12 @@ async fn a_definition_during_the_build_of_a_view_does_not_drop_it() {
         is_built.set(true);
     };
     let define = async {
-        for number in (0..).take_while(|_| !is_built.get()) {
-            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-            set.ok(1, &format!("CREATE KEYSPACE k{number}")).await;
+        // Only while node 1 builds the view does a write to its base have to wait there.
+        let write = "SET LOCAL statement_timeout = 100; DELETE FROM t WHERE id = 0";
+        while !is_built.get() && set.query(1, write).await.is_ok() {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
+        set.ok(1, "CREATE KEYSPACE other").await;
     };
     tokio::join!(build, define);
     set.on_each("SELECT count(*) FROM by_v", "30000").await;
