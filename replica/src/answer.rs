@@ -95,11 +95,19 @@ impl Node {
             None => return to.send(&record.set).await,
             _ => {
                 if record.is_alone() {
-                    self.demand_rebuild("a replica set has a member at this address, but this directory is not that member's", true);
+                    self.demand_rebuild("another replica set has a member at this address, and this directory is not that member's. If this is the data to keep, give it another --peer-listen by way of a backup", true);
                 }
                 return Err(Error::OtherSet);
             }
         };
+        // Alone, it would go on agreeing with itself, and make a second history of the set.
+        if record.is_alone()
+            && !matches!(request, Request::Lead(_))
+            && !self.has_heard_of(caller)
+            && !record.agreed.removed.contains(&caller)
+        {
+            self.demand_rebuild("this node's data is from before its replica set had other members, and could bring deleted rows back", true);
+        }
         self.check_caller(caller)?;
         match request {
             Request::WhichSet => to.send(&record.set).await,

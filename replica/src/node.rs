@@ -193,7 +193,7 @@ impl Node {
         let (address, (_, directory)) = (&self.config.address, self.engine.location());
         let removal = format!("run REMOVE REPLICA '{address}' on another member, ");
         self.stop(format!(
-            "{cause}.\nTo rebuild it, {}empty {}, and start it again with --join and the address of a member.",
+            "{cause}.\nTo rebuild it, {}empty the directory {}, and start it again with --join and the address of a member.",
             if is_listed { &removal } else { "" },
             directory.display(),
         ));

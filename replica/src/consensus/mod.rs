@@ -22,7 +22,7 @@ use tokio::time::Instant;
 use self::machine::Machine;
 pub(crate) use self::network::RaftRequest;
 use crate::error::{Error, Result};
-use crate::message::{LeaderRequest, Request};
+use crate::message::{LeaderRequest, NodeId, Request};
 use crate::node::{Node, until};
 use crate::record::Store;
 use crate::transport::{ANSWER_WAIT, Dialer};
@@ -111,6 +111,11 @@ impl Node {
         let metrics = self.raft.server_metrics();
         let metrics = metrics.borrow_watched();
         Some(metrics.membership_config.get_node(&metrics.current_leader?)?.addr.clone())
+    }
+
+    /// Whether its log lists that member, applied yet or not.
+    pub(crate) fn has_heard_of(&self, member: NodeId) -> bool {
+        self.raft.server_metrics().borrow_watched().membership_config.get_node(&member).is_some()
     }
 
     /// On the leader. Returns the entry's index, and whether it took effect.

@@ -101,7 +101,7 @@ async fn purging_goes_on_without_a_removed_node_which_is_then_refused() {
     let refusal = set.refusal(2, "2", &[]);
     assert!(
         refusal.contains("has been removed")
-            && refusal.contains("empty 2, and start it again with --join"),
+            && refusal.contains("empty the directory 2, and start it again with --join"),
         "{refusal}"
     );
     set.start_on(2, "rebuilt").await;
@@ -222,4 +222,18 @@ async fn a_backdated_hint_stays_hidden_where_its_tombstone_is_gone() {
     set.start(0).await;
     set.until(0, HINTS, "0").await;
     set.on_each("SELECT count(*) FROM t", "0").await;
+}
+
+#[tokio::test]
+async fn a_backup_from_when_the_founder_was_alone_is_refused() {
+    let barrow = Barrow::new();
+    std::fs::create_dir(barrow.path("files")).unwrap();
+    let mut set = Set::new(barrow, &[&UNAIDED[..], &["--files", "files"]].concat());
+    set.start(0).await;
+    set.ok(0, TABLE).await;
+    set.ok(0, "BACKUP TO 'alone'").await;
+    set.start(1).await;
+    set.kill(0).await;
+    set.barrow.run(&["restore", "--data", "alone", "files/alone"]).unwrap();
+    assert!(set.refusal(0, "alone", &[]).contains("before its replica set had other members"));
 }
