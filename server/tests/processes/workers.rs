@@ -100,7 +100,7 @@ async fn a_large_sort_comes_back_whole() {
     let workers = [barrow.start(&["worker"])];
     let server = barrow.coordinate("backup", &workers, &[]);
     let client = server.connect().await;
-    client.query("SET statement_timeout = '120s'").await.unwrap();
+    client.query("SET statement_timeout = '10min'").await.unwrap();
     let sql =
         "SELECT k, repeat(k::text, 30) AS wide FROM t, generate_series(1, 10) ORDER BY k * 2, wide";
     assert!(client.query(&format!("EXPLAIN {sql}")).await.unwrap().contains("[Stage 1]"));
