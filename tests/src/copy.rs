@@ -227,7 +227,7 @@ fn an_export_aborts_only_at_a_threshold_that_was_set_and_then_leaves_the_file_al
 
 #[test]
 fn a_query_that_is_copied_out_can_select_json() {
-    let mut db = table(&Setup::default());
+    let mut db = table(&Setup::new());
     db.run("INSERT INTO t (id, name) VALUES (1, 'plain')");
     let rows = db.query("COPY (SELECT JSON id, name FROM t) TO STDOUT");
     assert_eq!(rows, db.query("SELECT JSON id, name FROM t"));
