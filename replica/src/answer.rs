@@ -121,8 +121,8 @@ impl Node {
                 to.send(&self.receive(caller, &commits, lane).await?).await?;
             },
             Request::Bulk(label, tables) => {
-                self.receive_bulk(caller, label, tables, to).await?;
-                to.send(&()).await
+                let kept = self.receive_bulk(caller, label, tables, to).await?;
+                to.send(&kept).await
             }
             Request::Offer(wanted) => self.offer(wanted, to).await,
             Request::Pull(portions) => {

@@ -17,7 +17,7 @@ use crate::members::Roster;
 use crate::message::{NodeId, Request};
 use crate::node::Node;
 use crate::peer::Peer;
-use crate::receive::{Commit, Label, Lane};
+use crate::receive::{Commit, Kept, Label, Lane};
 use crate::transport::{ANSWER_WAIT, Line};
 
 const BATCH_BYTES: usize = 512 << 10;
@@ -31,7 +31,7 @@ const REPLAY_INTERVAL: Duration = Duration::from_millis(250);
 /// Where to tell what became of a commit at one peer.
 #[derive(Clone)]
 struct Receipt {
-    outcomes: mpsc::UnboundedSender<(NodeId, Result<()>)>,
+    outcomes: mpsc::UnboundedSender<(NodeId, Result<Kept>)>,
     _in_flight: watch::Receiver<()>,
 }
 
@@ -42,12 +42,12 @@ pub(crate) struct Parcel {
 
 struct Pending {
     roster: Arc<Roster>,
-    outcomes: mpsc::UnboundedReceiver<(NodeId, Result<()>)>,
+    outcomes: mpsc::UnboundedReceiver<(NodeId, Result<Kept>)>,
     is_bulk: bool,
 }
 
 impl Receipt {
-    fn tell(self, peer: &Peer, outcome: Result<()>) {
+    fn tell(self, peer: &Peer, outcome: Result<Kept>) {
         let _ = self.outcomes.send((peer.id, outcome));
     }
 }
@@ -101,7 +101,7 @@ impl Node {
         Box::new(Pending { roster, outcomes, is_bulk })
     }
 
-    async fn send_bulk(&self, peer: &Peer, label: Label, bulk: &Bulk) -> Result<()> {
+    async fn send_bulk(&self, peer: &Peer, label: Label, bulk: &Bulk) -> Result<Kept> {
         peer.refresh().await?;
         let request = Request::Bulk(label, bulk.tables.clone());
         let (mut conversation, mut parts) =
@@ -135,7 +135,7 @@ impl Node {
                 None => line.exchange(&self.dialer, &peer.address, &commits).await,
                 Some(problem) => Err(problem),
             };
-            let outcomes: Vec<Result<()>> = outcomes.unwrap_or_else(|error| {
+            let outcomes: Vec<Result<Kept>> = outcomes.unwrap_or_else(|error| {
                 self.keep_hints(&peer, &commits);
                 vec![Err(error); commits.len()]
             });
@@ -177,7 +177,7 @@ impl Node {
                     bytes += queued_bytes(&commit);
                     batch.push(commit);
                 }
-                line.exchange::<Vec<Result<()>>>(&self.dialer, &peer.address, &batch).await?;
+                line.exchange::<Vec<Result<Kept>>>(&self.dialer, &peer.address, &batch).await?;
             }
             self.engine.blocking(|| peer.hints.remove(file))?;
         }
@@ -202,35 +202,48 @@ impl Node {
     /// Returns once enough others have the commit on disk, and the hints for those that are down
     /// are on this one's. The caller still has to sync the commit here.
     pub async fn confirm(&self, delivery: Delivery, consistency: Consistency) -> Result<()> {
-        let Pending { roster, mut outcomes, is_bulk } =
+        let Pending { roster: sent_to, mut outcomes, is_bulk } =
             *delivery.downcast().expect("send_commit made it");
         // This starts the sync, so that it is not begun only once the others have answered.
         let _ = self.engine.synced(self.engine.last_commit()).now_or_never();
-        let (needed, deadline) = (roster.others_needed(consistency), Instant::now() + ANSWER_WAIT);
-        let (mut told, mut confirmed) = (BTreeMap::new(), 0);
-        while confirmed < needed {
-            let untold = roster.voting_peers().filter(|peer| !told.contains_key(&peer.id));
-            let outcome = match confirmed + untold.count() >= needed {
-                true if is_bulk => outcomes.recv().await,
-                true => tokio::time::timeout_at(deadline, outcomes.recv()).await.ok().flatten(),
-                false => None,
-            };
+        let doubt = |why| Error::Unconfirmed(format!("the write may have been applied: {why}"));
+        let (mut roster, deadline) = (sent_to.clone(), Instant::now() + ANSWER_WAIT);
+        let mut told = BTreeMap::<NodeId, Result<Kept>>::new();
+        loop {
+            let kept = || roster.voters.iter().filter_map(|id| told.get(id)?.as_ref().ok());
+            let (confirmed, needed) = (kept().count(), roster.others_needed(consistency));
+            if confirmed >= needed {
+                let latest = kept().map(|kept| kept.roster_index).max().unwrap_or(0);
+                if self
+                    .may_count(&roster, latest)
+                    .await
+                    .map_err(|error| doubt(error.to_string()))?
+                {
+                    break;
+                }
+                roster = self.roster();
+                continue;
+            }
+            let is_awaited =
+                |id: &&NodeId| sent_to.peers.contains_key(id) && !told.contains_key(id);
+            let outcome =
+                match confirmed + roster.voters.iter().filter(is_awaited).count() >= needed {
+                    true if is_bulk => outcomes.recv().await,
+                    true => tokio::time::timeout_at(deadline, outcomes.recv()).await.ok().flatten(),
+                    false => None,
+                };
             let Some((peer, outcome)) = outcome else {
                 let blames = roster.voting_peers().filter_map(|peer| match told.remove(&peer.id) {
-                    Some(outcome) => Result::err(outcome).map(|error| peer.blame(&error)),
+                    Some(outcome) => outcome.err().map(|error| peer.blame(&error)),
                     None => Some(format!("{}: no answer yet", peer.address)),
                 });
-                let too_few = roster.too_few(consistency, confirmed, blames);
-                return Err(Error::Unconfirmed(format!(
-                    "the write may have been applied: {too_few}"
-                )));
+                return Err(doubt(roster.too_few(consistency, confirmed, blames)));
             };
-            confirmed += usize::from(outcome.is_ok() && roster.voters.contains(&peer));
             told.insert(peer, outcome);
         }
         let deadline = Instant::now() + HINT_WAIT;
         while !is_bulk
-            && roster
+            && sent_to
                 .peers
                 .values()
                 .any(|peer| !told.contains_key(&peer.id) && peer.problem().is_some())

@@ -32,6 +32,8 @@ const FIRST_CONTACT_WAIT: Duration = Duration::from_secs(30);
 /// The members, as of the last entry that this node has applied.
 #[derive(Default)]
 pub(crate) struct Roster {
+    /// Of the Raft entry that made it.
+    pub index: u64,
     /// This node too, once it has joined.
     pub voters: BTreeSet<NodeId>,
     pub peers: BTreeMap<NodeId, Arc<Peer>>,
@@ -144,16 +146,16 @@ impl Node {
     pub(crate) fn follow_members(&self) {
         let mut roster = self.roster.write();
         let members = &self.store.record().agreed.members;
-        let voters: BTreeSet<_> = members.voter_ids().collect();
-        let others = || members.nodes().filter(|(id, _)| **id != self.id);
-        if voters == roster.voters && others().map(|(id, _)| id).eq(roster.peers.keys()) {
+        let index = members.log_id().map_or(0, |id| id.index);
+        if index == roster.index {
             return;
         }
         let node = self.shared();
         let peer = |(id, BasicNode { addr }): (&NodeId, &BasicNode)| {
             (*id, roster.peers.get(id).cloned().unwrap_or_else(|| Peer::start(&node, *id, addr)))
         };
-        let peers: BTreeMap<_, _> = others().map(peer).collect();
+        let peers: BTreeMap<_, _> =
+            members.nodes().filter(|(id, _)| **id != self.id).map(peer).collect();
         roster
             .peers
             .values()
@@ -162,7 +164,18 @@ impl Node {
         hints::remove_all_but(&self.engine, |id| peers.contains_key(&id));
         let own = peers.keys().filter(|id| **id < self.id).count();
         self.engine.set_lane(own as u32, peers.len() as u32 + 1);
-        *roster = Arc::new(Roster { voters, peers });
+        *roster = Arc::new(Roster { index, voters: members.voter_ids().collect(), peers });
+    }
+
+    /// Returns whether answers from members with the roster of `index` count under `roster`. If
+    /// not, this node has caught up, and must count again: a quorum from two changes ago need not
+    /// meet one of today.
+    pub(crate) async fn may_count(&self, roster: &Roster, index: u64) -> Result<bool> {
+        if index <= roster.index {
+            return Ok(true);
+        }
+        let behind = |_| Error::failed("the members have changed, and this node has not caught up");
+        self.applied(index).await.map(|()| false).map_err(behind)
     }
 
     /// Fails, saying what `became` of the request, unless enough members are up.

@@ -30,6 +30,7 @@ pub(crate) const LAG_MAX: Duration = Duration::from_secs(1);
 pub(crate) struct Status {
     pub marks: Marks,
     pub revision: u64,
+    pub roster_index: u64,
     pub settled_round: u64,
     pub last_timestamp: Timestamp,
     pub accepting_at: ServerTime,
@@ -144,6 +145,7 @@ impl Node {
         Status {
             marks,
             revision: self.engine.catalog().revision,
+            roster_index: self.roster().index,
             settled_round: record.agreed.settled_round,
             last_timestamp: self.engine.last_timestamp(),
             accepting_at: self.engine.accepting_at(),

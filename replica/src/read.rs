@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use crate::error::{Error, Result};
 use crate::marks::{Holdings, Marks};
+use crate::members::Roster;
 use crate::message::Request;
 use crate::node::Node;
 use crate::peer::{LAG_MAX, Peer, Status};
@@ -42,10 +43,28 @@ impl Node {
         tokio::time::timeout_at(deadline, holdings.wait_for(|own| own.covers(marks))).await.is_ok()
     }
 
-    /// Asks all that are up, and prefers those that turn out to have the same commits.
     pub async fn consult(&self, consistency: Consistency) -> Result<Gaps> {
-        self.require(consistency, REFUSAL).await?;
-        let roster = self.roster();
+        let mut counted = loop {
+            self.require(consistency, REFUSAL).await?;
+            let roster = self.roster();
+            let Gaps(counted) = self.ask_enough(&roster, consistency).await?;
+            let latest = counted.iter().map(|(_, status)| status.roster_index).max();
+            let counts = self.may_count(&roster, latest.unwrap_or(0)).await;
+            if counts.map_err(|error| Error::Unavailable(format!("{REFUSAL}: {error}")))? {
+                break counted;
+            }
+        };
+        for (_, status) in &counted {
+            self.reach_revision(status.revision).await?;
+        }
+        counted.retain(|(_, status)| {
+            status.is_behind || !self.holdings.borrow().marks.includes(&status.marks)
+        });
+        Ok(Gaps(counted))
+    }
+
+    /// Asks all that are up, and prefers those that turn out to have the same commits.
+    async fn ask_enough(&self, roster: &Roster, consistency: Consistency) -> Result<Gaps> {
         let needed = roster.others_needed(consistency);
         let asked = roster.voting_peers().filter(|peer| needed > 0 && peer.problem().is_none());
         let ask = async |peer: Arc<Peer>| match peer.ask_status().await {
@@ -67,19 +86,13 @@ impl Node {
                 Err(blame) => blames.push(blame),
             }
         }
-        let mut counted: Vec<_> = level.into_iter().chain(uneven).take(needed).collect();
+        let counted: Vec<_> = level.into_iter().chain(uneven).take(needed).collect();
         if counted.len() < needed {
             let too_few = roster.shortage(consistency);
             let too_few =
                 too_few.unwrap_or_else(|| roster.too_few(consistency, counted.len(), blames));
             return Err(Error::Unavailable(format!("{REFUSAL}: {too_few}")));
         }
-        for (_, status) in &counted {
-            self.reach_revision(status.revision).await?;
-        }
-        counted.retain(|(_, status)| {
-            status.is_behind || !self.holdings.borrow().marks.includes(&status.marks)
-        });
         Ok(Gaps(counted))
     }
 
@@ -93,9 +106,10 @@ impl Node {
             tables.all(|table| portions.iter().all(|portion| portion.table != *table))
         };
         for (peer, status) in &gaps {
-            drop(self.holdings.subscribe().wait_for(is_settled).await);
-            let _turn = self.read_repairs.acquire().await;
-            if !self.holdings.borrow().covers(&status.marks) {
+            // Judged at one moment: a commit that began to arrive just after would pass for here.
+            let mut holdings = self.holdings.subscribe();
+            if !holdings.wait_for(is_settled).await.is_ok_and(|own| own.covers(&status.marks)) {
+                let _turn = self.read_repairs.acquire().await;
                 let pulled = self.pull(&peer.address, Some(portions), Layer::Stored).await;
                 pulled.map_err(|error| refused(peer, error))?;
             }

@@ -30,6 +30,12 @@ pub(crate) struct Commit {
     pub mutations: Vec<u8>,
 }
 
+/// A member's word that it has a commit on disk.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Kept {
+    pub roster_index: u64,
+}
+
 /// A commit for a table that a long statement holds goes again in the slow lane, and waits there.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Lane {
@@ -62,7 +68,7 @@ impl Node {
         origin: NodeId,
         commits: &[Commit],
         lane: Lane,
-    ) -> Result<Vec<Result<()>>> {
+    ) -> Result<Vec<Result<Kept>>> {
         for commit in commits {
             self.expect(&commit.label).await?;
         }
@@ -100,7 +106,12 @@ impl Node {
                 }
             }
         });
-        Ok(outcomes)
+        let kept = self.kept();
+        Ok(outcomes.into_iter().map(|outcome| outcome.map(|()| kept)).collect())
+    }
+
+    fn kept(&self) -> Kept {
+        Kept { roster_index: self.roster().index }
     }
 
     /// Its mutations follow in parts, and then `None`.
@@ -110,7 +121,7 @@ impl Node {
         label: Label,
         tables: Vec<TableId>,
         from: &mut Conversation,
-    ) -> Result<()> {
+    ) -> Result<Kept> {
         let arriving = Arriving(self, Arrival { origin, number: label.number, tables });
         self.holdings.send_modify(|holdings| holdings.arriving.push(arriving.1.clone()));
         self.expect(&label).await?;
@@ -122,6 +133,6 @@ impl Node {
         self.engine.synced(seq).await?;
         self.holdings
             .send_modify(|holdings| holdings.marks.add(origin, (label.number, label.number)));
-        unless_gone(is_whole)
+        unless_gone(is_whole).map(|()| self.kept())
     }
 }

@@ -18,7 +18,7 @@ use barrow_replica::{Node, Result};
 use rand::Rng;
 use rand::rngs::StdRng;
 
-use crate::host::{HOSTS, Phase, World, address};
+use crate::host::{NEWCOMER, Phase, World, address};
 use crate::model::{Effect, Write};
 
 const ROWS_PER_PARTITION: i64 = 8;
@@ -207,7 +207,7 @@ impl Client {
                 (Phase::Starting, ..) | (Phase::Settling, false, _) => Ok(()),
                 (Phase::Settling, true, ..4) | (_, true, 0) => self.repair().await,
                 (Phase::Working, true, 1) => self.redefine().await,
-                (Phase::Working, true, 2) if self.host == HOSTS - 1 => self.remove().await,
+                (Phase::Working, true, 2) if self.host == NEWCOMER => self.remove().await,
                 (_, true, _) => self.tidy(),
                 (_, _, ..9) => self.read(consistency).await,
                 (_, _, 9) => self.write_pair(consistency).await,
@@ -241,7 +241,7 @@ impl Client {
     }
 
     async fn remove(&mut self) -> Result<()> {
-        if self.world.phase.get() == Phase::Working && self.node.replicas().len() == HOSTS {
+        if self.world.phase.get() == Phase::Working && self.node.replicas().len() == NEWCOMER + 1 {
             Node::remove(&self.node, &address(0)).await?;
             self.world.model.borrow_mut().totals.removals += 1;
         }

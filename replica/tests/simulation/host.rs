@@ -28,8 +28,9 @@ use turmoil::net::{TcpListener, TcpStream};
 use crate::client::{self, Client};
 use crate::model::Model;
 
-/// The last one joins later, in some histories.
-pub const HOSTS: usize = 4;
+const HOSTS: usize = 5;
+/// It joins later, in some histories, and then removes the founder. The hosts before it start at once.
+pub const NEWCOMER: usize = 3;
 const PORT: u16 = 7000;
 
 pub fn name(host: usize) -> String {
@@ -135,11 +136,13 @@ impl World {
     pub fn all_agree(&self, hosts: &[usize]) -> Result<(), String> {
         let first = client::stored(&*self.engine(hosts[0])?)?;
         for &host in hosts {
-            let engine = self.engine(host)?;
-            if client::stored(&engine)? != first {
+            if client::stored(&*self.engine(host)?)? != first {
                 return Err(format!("hosts {} and {host} have not converged", hosts[0]));
             }
-            client::check_all(self, host, &engine);
+        }
+        // Only now: until then, one may rightly lack a write that a quorum of the others has.
+        for &host in hosts {
+            client::check_all(self, host, &*self.engine(host)?);
         }
         self.model.borrow().fault.clone().map_or(Ok(()), Err)
     }

@@ -16,7 +16,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use turmoil::Sim;
 
-use self::host::{HOSTS, Phase, World, name};
+use self::host::{NEWCOMER, Phase, World, name};
 use self::model::Totals;
 
 const TICK: Duration = Duration::from_millis(5);
@@ -47,7 +47,7 @@ impl History<'_> {
             .tcp_capacity(1 << 14)
             .build();
         let mut history = Self { sim, world, rng, members: Vec::new() };
-        (0..HOSTS - 1).for_each(|host| history.add(host));
+        (0..NEWCOMER).for_each(|host| history.add(host));
         history
     }
 
@@ -55,6 +55,15 @@ impl History<'_> {
         let world = self.world.clone();
         self.sim.host(name(host), move || host::run(world.clone(), host));
         self.members.push(host);
+    }
+
+    /// Adds `host` and waits for it to join, while `absent` can reach nobody.
+    fn add_cut_off_from(&mut self, absent: usize, host: usize) {
+        self.add(host);
+        for other in self.members.iter().filter(|other| **other != absent) {
+            self.sim.partition(name(absent), name(*other));
+        }
+        self.wait(|history| history.world.all_serve(&[host])).unwrap();
     }
 
     fn pass(&mut self, millis: u64) -> Result<(), String> {
@@ -129,7 +138,7 @@ impl History<'_> {
         let joins_at = self.rng.random_range(0..3 * TURNS);
         for turn in 0..TURNS {
             if turn == joins_at {
-                self.add(HOSTS - 1);
+                self.add(NEWCOMER);
             }
             for _ in 0..self.rng.random_range(1..3) {
                 self.cause_fault()?;
@@ -188,5 +197,22 @@ fn a_member_whose_clock_is_past_the_bound_is_refused_until_it_is_set_right() {
         let problems = [0, 1, 2].map(|host| history.world.problems(host));
         assert_eq!(problems.each_ref().map(Vec::len), refusals, "{millis} ms");
         assert!(problems.iter().flatten().all(|problem| problem.contains("the limit is 2 s")));
+    }
+}
+
+#[test]
+fn a_member_that_missed_two_joins_makes_no_quorum_of_the_old_set() {
+    for seed in 0..3 {
+        let mut history = History::new(seed, true);
+        history.wait(|history| history.world.all_serve(&history.members)).unwrap();
+        history.add_cut_off_from(2, NEWCOMER);
+        history.add_cut_off_from(2, NEWCOMER + 1);
+        for host in [0, NEWCOMER, NEWCOMER + 1] {
+            history.sim.partition(name(1), name(host));
+        }
+        history.sim.repair(name(1), name(2));
+        history.world.phase.set(Phase::Working);
+        assert_eq!(history.pass(8000), Ok(()), "seed {seed}");
+        assert!(history.world.model.borrow().totals.acknowledged > 0, "seed {seed}");
     }
 }
