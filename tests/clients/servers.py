@@ -75,7 +75,8 @@ def postgres(
         (directory / "password").write_text(password)
         options += ["--auth=scram-sha-256", "--pwfile=password"]
     initdb: list[str | Path] = [*launcher, programs / "initdb", *options, "data"]
-    subprocess.run(initdb, cwd=directory, check=True, capture_output=True)
+    if not (directory / "data").exists():
+        subprocess.run(initdb, cwd=directory, check=True, capture_output=True)
     with socket.create_server((HOST, 0)) as probe:
         port = probe.getsockname()[1]
     own = [f"listen_addresses={HOST}", f"port={port}", "unix_socket_directories=", "timezone=UTC"]
