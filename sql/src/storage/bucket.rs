@@ -11,6 +11,7 @@ use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::client::HttpError;
 use object_store::path::Path as ObjectPath;
 use object_store::{ClientConfigKey, RetryConfig};
+use url::{Host, Url};
 
 use super::Prefix;
 use crate::error::{Error, Result, code};
@@ -47,13 +48,36 @@ fn fits_requests(builder: &AmazonS3Builder) -> bool {
     let is_plain = |text: &str| text.bytes().all(|byte| byte.is_ascii_graphic());
     headers.all(|text| is_plain(&text))
         && endpoints
-            .all(|text| is_plain(&text) && url::Url::parse(&text).is_ok_and(|url| url.has_host()))
+            .all(|text| is_plain(&text) && Url::parse(&text).is_ok_and(|url| url.has_host()))
+}
+
+/// A backup holds all data and the password verifiers, so unasked it leaves this machine only by TLS.
+fn with_transport(builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
+    let allow_http = Key::Client(ClientConfigKey::AllowHttp);
+    let endpoint =
+        [Key::S3Endpoint, Key::Endpoint].iter().find_map(|it| builder.get_config_value(it));
+    let Some(url) = endpoint.and_then(|it| Url::parse(&it).ok()).filter(|it| it.scheme() == "http")
+    else {
+        return Ok(builder);
+    };
+    let is_loopback = url.host().is_some_and(|host| match host {
+        Host::Domain(name) => name == "localhost",
+        Host::Ipv4(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.is_loopback(),
+    });
+    if is_loopback || builder.get_config_value(&allow_http).is_some_and(|it| it == "true") {
+        return Ok(builder.with_config(allow_http, "true"));
+    }
+    Err(Error::new(code::IO, "AWS_ENDPOINT_URL would send data to another machine unencrypted")
+        .with_hint("Use https://, or set AWS_ALLOW_HTTP=true if you trust the network."))
 }
 
 impl Bucket {
-    /// Sends no request yet.
-    pub fn new(prefix: &Prefix) -> Result<Self> {
-        let builder = AmazonS3Builder::from_env();
+    /// Sends no request yet. `timeout` is for each whole request.
+    pub fn new(prefix: &Prefix, timeout: &str) -> Result<Self> {
+        let timeout = std::env::var("AWS_TIMEOUT").unwrap_or_else(|_| timeout.into());
+        let builder =
+            AmazonS3Builder::from_env().with_config(Key::Client(ClientConfigKey::Timeout), timeout);
         if !names_credentials(&builder) {
             let message = format!("there are no credentials for {prefix}");
             return Err(Error::new(code::IO, message).with_hint(
@@ -74,10 +98,8 @@ impl Bucket {
             retry_timeout: RETRY_TIMEOUT,
             ..Default::default()
         };
-        let store = builder
+        let store = with_transport(builder)?
             .with_bucket_name(&prefix.bucket)
-            // It takes effect only for an endpoint that the user wrote with http://.
-            .with_config(Key::Client(ClientConfigKey::AllowHttp), "true")
             .with_retry(retry)
             .build()
             .map_err(|_| invalid())?;
@@ -154,6 +176,20 @@ mod tests {
         let half = AmazonS3Builder::new().with_access_key_id("id");
         assert!(!names_credentials(&AmazonS3Builder::new()) && !names_credentials(&half));
         assert!(names_credentials(&half.with_secret_access_key("secret")));
+    }
+
+    #[test]
+    fn plain_http_leaves_this_machine_only_if_allowed() {
+        let at = |endpoint| AmazonS3Builder::new().with_endpoint(endpoint);
+        for endpoint in
+            ["https://s3.example", "http://localhost:1", "http://[::1]", "http://127.0.0.2"]
+        {
+            assert!(with_transport(at(endpoint)).is_ok(), "{endpoint}");
+        }
+        for endpoint in ["http://s3.example", "http://192.0.2.1", "http://localhost.example"] {
+            assert!(with_transport(at(endpoint)).is_err(), "{endpoint}");
+            assert!(with_transport(at(endpoint).with_allow_http(true)).is_ok(), "{endpoint}");
+        }
     }
 
     #[test]

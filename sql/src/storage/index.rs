@@ -10,19 +10,29 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::path::PathBuf;
 
 use barrow_engine as engine;
 use object_store::{ObjectStoreExt, UpdateVersion};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::bucket::Bucket;
 
 pub(super) const NAME: &str = "BACKUP.json";
-pub(super) const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 1;
+
+/// What lies around the index in its object.
+#[derive(Serialize, Deserialize)]
+struct Envelope {
+    format_version: u32,
+    /// Of the text of `index`.
+    sha256: String,
+    index: Index,
+}
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Index {
-    pub format_version: u32,
     pub lineage: Option<u64>,
     /// One more than that of the index that it replaced.
     pub generation: u64,
@@ -71,15 +81,55 @@ impl Index {
             }
             fetched => fetched?,
         };
+        Ok(Some((Self::decode(&bytes, format!("{}/{NAME}", bucket.prefix).into())?, version)))
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let text = serde_json::to_vec(self).expect("an index is plain data");
+        let (sha256, index) = (hex::encode(Sha256::digest(text)), self.clone());
+        serde_json::to_vec(&Envelope { format_version: FORMAT_VERSION, sha256, index })
+            .expect("an index is plain data")
+    }
+
+    fn decode(bytes: &[u8], path: PathBuf) -> engine::Result<Self> {
         #[derive(Deserialize)]
         struct AnyFormat {
             format_version: u32,
         }
-        let path = || format!("{}/{NAME}", bucket.prefix).into();
-        let damaged = |_| engine::Error::Corrupt { path: path(), problem: "it is no index".into() };
-        match serde_json::from_slice::<AnyFormat>(&bytes).map_err(damaged)?.format_version {
-            FORMAT_VERSION => Ok(Some((serde_json::from_slice(&bytes).map_err(damaged)?, version))),
-            version => Err(engine::Error::UnknownFormat { path: path(), version }),
+        if let Ok(AnyFormat { format_version: version }) = serde_json::from_slice(bytes)
+            && version != FORMAT_VERSION
+        {
+            return Err(engine::Error::UnknownFormat { path, version });
+        }
+        (serde_json::from_slice::<Envelope>(bytes).ok())
+            .map(|envelope| envelope.index)
+            .filter(|index| index.encode() == bytes)
+            .ok_or_else(|| engine::Error::Corrupt { path, problem: "it is no intact index".into() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STORED: &str = r#"{"format_version":1,"sha256":"6269ab0ef90a91770085bf2e615646dfb8e97f554196b249b1769736c7bb73d9","index":{"lineage":9,"generation":2,"files":{"MANIFEST":{"object":"2-0000000000000001-MANIFEST","size_bytes":70,"sha256":"ab"}}}}"#;
+
+    #[test]
+    fn the_layout_of_format_1_is_read_and_written() {
+        let index = Index::decode(STORED.as_bytes(), NAME.into()).unwrap();
+        assert_eq!((index.generation, index.files["MANIFEST"].size_bytes), (2, 70));
+        assert_eq!(index.encode(), STORED.as_bytes());
+    }
+
+    #[test]
+    fn every_flipped_bit_and_every_cut_is_refused() {
+        for bit in 0..STORED.len() * 8 {
+            let mut flipped = Vec::from(STORED);
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            for damaged in [&flipped, &STORED.as_bytes()[..bit / 8]] {
+                let error = Index::decode(damaged, NAME.into()).err().expect("it is damaged");
+                assert!(error.to_string().contains(NAME), "{error}");
+            }
         }
     }
 }

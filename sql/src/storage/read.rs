@@ -19,6 +19,7 @@ use super::index::Index;
 use crate::error::{Error, Result, code};
 
 const PAGE_BYTES: u64 = 1 << 20;
+const PAGE_TIMEOUT: &str = "30s";
 const PAGES_AHEAD: u64 = 4;
 /// They are searched one by one, and the engine caches what it decodes from them.
 const PAGES_MAX: usize = 512;
@@ -47,7 +48,7 @@ pub(super) fn mount(
     cache_bytes: usize,
     run_blocking: fn(&mut dyn FnMut()),
 ) -> Result<FixedFs> {
-    let bucket = Bucket::new(prefix)?;
+    let bucket = Bucket::new(prefix, PAGE_TIMEOUT)?;
     let (index, _) = Index::fetch(&bucket, &|| Ok(()))?
         .ok_or_else(|| Error::new(code::NO_FILE, format!("there is no backup at {prefix}")))?;
     let capacity = (cache_bytes / PAGE_BYTES as usize).clamp(2, PAGES_MAX);

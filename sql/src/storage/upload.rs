@@ -24,6 +24,8 @@ const PART_BYTES: u64 = 8 << 20;
 /// S3's limit. The parts of a file over 78 GiB grow to meet it.
 const PARTS_MAX: u64 = 10_000;
 const PARTS_AT_ONCE: usize = 4;
+/// So many parts need this long at a megabit a second.
+const PART_TIMEOUT: &str = "5min";
 const DIGEST_BYTES: usize = 1 << 20;
 
 type GoOn<'a> = &'a dyn Fn() -> Result<()>;
@@ -39,7 +41,7 @@ pub(crate) struct Upload {
 
 impl Upload {
     pub fn new(prefix: &Prefix) -> crate::Result<Self> {
-        let bucket = Bucket::new(prefix)?;
+        let bucket = Bucket::new(prefix, PART_TIMEOUT)?;
         Ok(Self { bucket, written: Vec::new(), unfinished: None, has_sent_index: false })
     }
 
@@ -102,7 +104,7 @@ impl Upload {
     /// No cancel stops this, so that the statement can tell whether it happened.
     fn switch(&mut self, index: &Index, mode: PutMode) -> Result<()> {
         let path = self.bucket.path(index::NAME);
-        let json = serde_json::to_vec_pretty(index).expect("an index is plain data");
+        let json = index.encode();
         self.has_sent_index = true;
         let Err(error) = self.bucket.run(
             |store| async move { store.put_opts(&path, json.into(), mode.into()).await },
@@ -188,8 +190,7 @@ impl BackupTarget for Upload {
         }
         let bytes = new.keys().map(|name| files[name].size_bytes).sum();
 
-        let (format_version, lineage) = (index::FORMAT_VERSION, image.lineage());
-        let index = Index { format_version, lineage, generation, files };
+        let index = Index { lineage: image.lineage(), generation, files };
         self.switch(&index, version.map_or(PutMode::Create, PutMode::Update))?;
         if let Err(error) = self.sweep(&index) {
             tracing::warn!("objects of an earlier backup remain until the next: {error}");
