@@ -16,11 +16,9 @@ use tonic::{Status, Streaming};
 use crate::consensus::Command;
 use crate::error::{Error, Result};
 use crate::message::{Greeting, LeaderRequest, NodeId, Request};
-use crate::node::Node;
+use crate::node::{Node, Unfit};
 use crate::receive::Commit;
-use crate::transport::ANSWER_WAIT;
-use crate::transport::CONNECTION_WINDOW_BYTES;
-use crate::transport::{Conversation, Frames, SERVICE_NAME};
+use crate::transport::{ANSWER_WAIT, CONNECTION_WINDOW_BYTES, Conversation, Frames, SERVICE_NAME};
 
 /// For a tonic server, which must check who is calling.
 #[derive(Clone)]
@@ -95,7 +93,7 @@ impl Node {
             None => return to.send(&record.set).await,
             _ => {
                 if record.is_alone() {
-                    self.demand_rebuild("another replica set has a member at this address, and this directory is not that member's. If this is the data to keep, give it another --peer-listen by way of a backup", true);
+                    self.demand_rebuild(Unfit::Impostor);
                 }
                 return Err(Error::OtherSet);
             }
@@ -106,7 +104,7 @@ impl Node {
             && !self.has_heard_of(caller)
             && !record.agreed.removed.contains(&caller)
         {
-            self.demand_rebuild("this node's data is from before its replica set had other members, and could bring deleted rows back", true);
+            self.demand_rebuild(Unfit::FromWhenAlone);
         }
         self.check_caller(caller)?;
         match request {
@@ -137,6 +135,7 @@ impl Node {
                     .await
             }
             Request::Erase(table) => to.send(&self.erase(table)?).await,
+            Request::Knowledge => to.send(&self.knowledge()?).await,
             Request::Raft(request) => self.answer_raft(request, to).await,
             Request::Lead(_) if !self.raft.is_leader() => {
                 Err(Error::NotLeader(self.leader_address()))

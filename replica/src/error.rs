@@ -1,7 +1,7 @@
 use barrow_engine as engine;
 use serde::{Deserialize, Serialize};
 
-use crate::transport::CLOCK_SKEW_MAX;
+use crate::transport::{CLOCK_SKEW_MAX, SERVICE_NAME};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -72,8 +72,14 @@ impl From<Error> for engine::Error {
 }
 
 impl From<tonic::Status> for Error {
-    /// The innermost cause is the one that tells an operator something.
     fn from(status: tonic::Status) -> Self {
+        // The service's name has the version, so a member of another version does not know it.
+        if status.code() == tonic::Code::Unimplemented {
+            return Self::Refused(format!(
+                "it does not speak this member's protocol, {SERVICE_NAME}; run the same release of Barrow on every member"
+            ));
+        }
+        // The innermost cause is the one that tells an operator something.
         let causes =
             std::iter::successors(std::error::Error::source(&status), |cause| cause.source());
         Self::Unreachable(

@@ -172,3 +172,20 @@ impl Hints {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Messages share these types, and may change; data directories hold this layout for good.
+    #[test]
+    fn the_layout_of_format_1_is_read() {
+        let batch = [1, 0xAC, 0x02, 5, 7, 18, 2, 0xCA, 0xFE];
+        let checksum = crc32fast::hash(&batch).to_le_bytes();
+        let file = [b"BARROWHN\x01\0\0\0\x09\0\0\0".as_slice(), &checksum, &batch].concat();
+        let (commits, lost) = decode(&file);
+        let [Commit { label, mutations }] = &commits[..] else { panic!("{lost} bytes are lost") };
+        assert_eq!((label.number, label.round, label.revision), (300, 5, 7));
+        assert_eq!((label.last_timestamp.0, &mutations[..]), (9, &[0xCA, 0xFE][..]));
+    }
+}

@@ -21,6 +21,7 @@ mod pull;
 mod read;
 mod receive;
 mod record;
+mod rejoin;
 mod repair;
 mod transport;
 

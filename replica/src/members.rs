@@ -243,7 +243,7 @@ impl Node {
     }
 
     /// Gets all that a majority of the other voters have.
-    async fn copy(&self) -> Result<()> {
+    pub(crate) async fn copy(&self) -> Result<()> {
         let (roster, mut sources) = (self.roster(), 0);
         for peer in roster.voting_peers() {
             let Ok(status) = peer.ask_status().await else { continue };

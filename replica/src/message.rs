@@ -46,6 +46,8 @@ pub(crate) enum Request {
     },
     /// `Remnants`.
     Erase(TableId),
+    /// `Node::knowledge`.
+    Knowledge,
     Raft(RaftRequest),
     Lead(LeaderRequest),
 }

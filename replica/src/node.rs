@@ -23,6 +23,7 @@ use crate::members::{self, Roster};
 use crate::message::NodeId;
 use crate::peer::LAG_MAX;
 use crate::record::Store;
+use crate::rejoin;
 use crate::transport::{Dialer, Network};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -72,6 +73,39 @@ pub struct Node {
     stop: watch::Sender<Option<String>>,
 }
 
+/// Why a directory may never serve its set again.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Unfit {
+    Removed,
+    Outdated,
+    FromWhenAlone,
+    Impostor,
+}
+
+impl Unfit {
+    pub fn advice(self, store: &Store) -> String {
+        let cause = match self {
+            Self::Removed => &Error::Removed.to_string(),
+            Self::Outdated => {
+                "this node's data is older than its replica set's purge horizon, and could bring deleted rows back"
+            }
+            Self::FromWhenAlone => {
+                "this node's data is from before its replica set had other members, and could bring deleted rows back"
+            }
+            Self::Impostor => {
+                "another replica set has a member at this address, and this directory is not that member's. If this is the data to keep, give it another --peer-listen by way of a backup"
+            }
+        };
+        let removal =
+            format!("run REMOVE REPLICA '{}' on another member, ", store.record().address);
+        format!(
+            "{cause}.\nTo rebuild it, {}empty the directory {}, and start it again with --join and the address of a member.",
+            if self == Self::Removed { "" } else { &removal },
+            store.engine.location().1.display(),
+        )
+    }
+}
+
 /// For what seldom has to be waited for.
 pub(crate) async fn until(wait: Duration, is_done: impl Fn() -> bool) -> Result<()> {
     let deadline = Instant::now() + wait;
@@ -109,6 +143,9 @@ impl Node {
             holdings.marks.add(record.node, (record.numbers_after, record.numbers_after));
         }
         let dialer = Arc::new(Dialer::new(&engine, &network, Some((record.set, record.node))));
+        if record.is_restored {
+            rejoin::recall(&store, &dialer).await?;
+        }
         let raft = consensus::start(&store, &dialer, config.purge_waits_for_replicas).await?;
         let node = Arc::new_cyclic(|this| Self {
             id: record.node,
@@ -144,6 +181,7 @@ impl Node {
             let latest = self.greet().await?;
             // Without a majority it cannot catch up on definitions, and serves with those it has.
             let _ = self.reach_revision(latest).await;
+            self.make_up_for_backup().await?;
             self.check_current()
         };
         tokio::select! {
@@ -155,26 +193,26 @@ impl Node {
         Ok(())
     }
 
-    /// Returns the latest revision that any other member has. A backup waits for one to answer.
+    /// Returns the latest revision that any other member has.
     async fn greet(&self) -> Result<u64> {
-        let (is_restored, mut has_told) = (self.store.record().is_restored, false);
-        loop {
-            let roster = self.roster();
-            let statuses =
-                future::join_all(roster.peers.values().map(|peer| peer.ask_status())).await;
-            let latest = statuses.into_iter().flatten().map(|status| status.revision).max();
-            self.check_current()?;
-            if !is_restored {
-                return Ok(latest.unwrap_or(0));
-            } else if let Some(latest) = latest {
-                return self.store.change(|record| record.is_restored = false).map(|()| latest);
-            } else if !std::mem::replace(&mut has_told, true) {
-                tracing::info!(
-                    "this is a backup, and waits for a member to say that it is not too old"
-                );
+        let roster = self.roster();
+        let statuses = future::join_all(roster.peers.values().map(|peer| peer.ask_status())).await;
+        self.check_current()?;
+        Ok(statuses.into_iter().flatten().map(|status| status.revision).max().unwrap_or(0))
+    }
+
+    /// A backup lacks writes that this member had confirmed, and a quorum counts on.
+    async fn make_up_for_backup(&self) -> Result<()> {
+        while self.store.record().is_restored {
+            match self.copy().await {
+                Ok(()) => self.store.change(|record| record.is_restored = false)?,
+                Err(error) => {
+                    tracing::info!("waiting to copy what came after the backup: {error}");
+                    tokio::time::sleep(LAG_MAX).await;
+                }
             }
-            tokio::time::sleep(LAG_MAX).await;
         }
+        Ok(())
     }
 
     /// Returns, with the reason, if it must stop serving.
@@ -189,23 +227,16 @@ impl Node {
     }
 
     /// Stops it for good.
-    pub(crate) fn demand_rebuild(&self, cause: &str, is_listed: bool) {
-        let (address, (_, directory)) = (&self.config.address, self.engine.location());
-        let removal = format!("run REMOVE REPLICA '{address}' on another member, ");
-        self.stop(format!(
-            "{cause}.\nTo rebuild it, {}empty the directory {}, and start it again with --join and the address of a member.",
-            if is_listed { &removal } else { "" },
-            directory.display(),
-        ));
+    pub(crate) fn demand_rebuild(&self, unfit: Unfit) {
+        self.stop(unfit.advice(&self.store));
     }
 
     /// Takes note of what some member knows to be agreed.
     pub(crate) fn judge_self(&self, is_removed: bool, settled_round: u64) {
         if is_removed {
-            self.demand_rebuild(&Error::Removed.to_string(), false);
+            self.demand_rebuild(Unfit::Removed);
         } else if self.store.record().is_outdated_by(settled_round) {
-            let cause = "this node's data is older than its replica set's purge horizon, and could bring deleted rows back";
-            self.demand_rebuild(cause, true);
+            self.demand_rebuild(Unfit::Outdated);
         }
     }
 

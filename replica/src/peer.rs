@@ -149,7 +149,7 @@ impl Node {
             settled_round: record.agreed.settled_round,
             last_timestamp: self.engine.last_timestamp(),
             accepting_at: self.engine.accepting_at(),
-            is_ready: record.is_ready,
+            is_ready: record.is_ready && !record.is_restored,
             is_behind: ahead_since.is_some_and(|since| since.elapsed() >= LAG_MAX),
         }
     }

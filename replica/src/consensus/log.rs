@@ -15,8 +15,8 @@ use crate::record::{Record, Store};
 pub(super) struct Log(pub Arc<Store>);
 
 impl Log {
-    fn change(&self, change: impl FnOnce(&mut Record)) -> io::Result<()> {
-        self.0.change(change).map_err(io::Error::other)
+    async fn change(&self, change: impl Fn(&mut Record)) -> io::Result<()> {
+        self.0.persist(|store| store.change(&change)).await
     }
 }
 
@@ -39,8 +39,7 @@ impl RaftLogStorage<Types> for Log {
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         let record = self.0.record();
-        let last_log_id = record.log.last().map(|entry| entry.log_id).or(record.purged);
-        Ok(LogState { last_purged_log_id: record.purged, last_log_id })
+        Ok(LogState { last_purged_log_id: record.purged, last_log_id: record.last_entry() })
     }
 
     async fn get_log_reader(&mut self) -> Self {
@@ -48,21 +47,22 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
-        self.change(|record| record.vote = Some(*vote))
+        self.change(|record| record.vote = Some(*vote)).await
     }
 
     async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
     where
         I: IntoIterator<Item = EntryOf<Types>, IntoIter: Send> + Send,
     {
-        self.change(|record| record.log.extend(entries))?;
+        let entries = Vec::from_iter(entries);
+        self.change(|record| record.log.extend_from_slice(&entries)).await?;
         flushed.io_completed(Ok(()));
         Ok(())
     }
 
     async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
         let last = last.map(|id| id.index);
-        self.change(|record| record.log.retain(|entry| Some(entry.log_id.index) <= last))
+        self.change(|record| record.log.retain(|entry| Some(entry.log_id.index) <= last)).await
     }
 
     async fn purge(&mut self, through: LogIdOf<Types>) -> io::Result<()> {
@@ -70,5 +70,6 @@ impl RaftLogStorage<Types> for Log {
             record.log.retain(|entry| entry.log_id.index > through.index);
             record.purged = Some(through);
         })
+        .await
     }
 }

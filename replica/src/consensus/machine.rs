@@ -14,7 +14,7 @@ use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, SnapshotMeta, Stored
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Types};
-use crate::record::{Agreed, Store};
+use crate::record::{Agreed, Record, Store};
 
 pub(crate) struct Machine {
     store: Arc<Store>,
@@ -43,14 +43,16 @@ impl Machine {
         Self { store, waits_for_replicas, snapshot: None }
     }
 
-    fn switch(&self, agreed: Agreed, definitions: Option<Definitions>) -> io::Result<()> {
-        let saved =
-            self.store.change(|record| (record.agreed, record.unadopted) = (agreed, definitions));
-        saved.and_then(|()| self.store.adopt()).map_err(io::Error::other)
+    async fn switch(&self, agreed: Agreed, definitions: Option<Definitions>) -> io::Result<()> {
+        let save = |record: &mut Record| {
+            (record.agreed, record.unadopted) = (agreed.clone(), definitions.clone());
+        };
+        self.store.persist(|store| store.change(save)).await?;
+        self.store.persist(Store::adopt).await
     }
 
     /// Returns whether it took effect.
-    fn apply_entry(&self, entry: EntryOf<Types>) -> io::Result<bool> {
+    async fn apply_entry(&self, entry: EntryOf<Types>) -> io::Result<bool> {
         let (catalog, mut agreed) =
             (self.store.engine.catalog(), self.store.record().agreed.clone());
         let (mut next, mut takes_effect) = (None, true);
@@ -88,7 +90,7 @@ impl Machine {
                 }
             }
         }
-        self.switch(agreed, next).map(|()| takes_effect)
+        self.switch(agreed, next).await.map(|()| takes_effect)
     }
 }
 
@@ -116,7 +118,7 @@ impl RaftStateMachine<Types> for Machine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            let takes_effect = self.apply_entry(entry)?;
+            let takes_effect = self.apply_entry(entry).await?;
             responder.into_iter().for_each(|responder| responder.send(takes_effect));
         }
         Ok(())
@@ -134,7 +136,7 @@ impl RaftStateMachine<Types> for Machine {
         state: State,
     ) -> io::Result<()> {
         self.snapshot = Some(state.clone());
-        self.switch(state.agreed, Some(state.definitions))
+        self.switch(state.agreed, Some(state.definitions)).await
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, State>>> {

@@ -4,6 +4,7 @@
 mod log;
 mod machine;
 mod network;
+pub(crate) mod plain;
 
 use std::fmt;
 use std::sync::Arc;
@@ -87,7 +88,7 @@ pub(crate) async fn start(
         snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_PER_SNAPSHOT),
         max_in_snapshot_log_to_keep: ENTRIES_PER_SNAPSHOT,
         enable_pre_vote: Some(true),
-        // A member may be restored from a backup.
+        // Else a member whose directory was put back by hand, unknown to `rejoin`, stops the leader.
         allow_log_reversion: Some(true),
         ..Default::default()
     };

@@ -1,5 +1,6 @@
 //! Raft's messages, as conversations.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
@@ -7,12 +8,12 @@ use openraft::network::{Backoff, RPCOption};
 use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, VoteRequest, VoteResponse,
 };
-use openraft::type_config::alias::{LogIdOf, SnapshotOf, VoteOf};
+use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::machine::State;
+use super::plain::{self, Entry, EntryId, Plain, Vote};
 use super::{LEADER_RETRY_WAIT, Types};
 use crate::error::{Error, Result};
 use crate::message::{NodeId, Request};
@@ -21,18 +22,83 @@ use crate::transport::{Conversation, Dialer, in_time};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum RaftRequest {
-    Append(AppendEntriesRequest<Types>),
-    PreVote(VoteRequest<Types>),
-    Vote(VoteRequest<Types>),
-    Install(VoteOf<Types>, Box<State>),
+    Append(#[serde(with = "plain")] AppendEntriesRequest<Types>),
+    PreVote(#[serde(with = "plain")] VoteRequest<Types>),
+    Vote(#[serde(with = "plain")] VoteRequest<Types>),
+    Install(#[serde(with = "plain")] VoteOf<Types>, Box<State>),
 }
 
-/// An [`AppendResult`], which cannot be serialized itself.
+impl Plain for AppendEntriesRequest<Types> {
+    type Form = (Vote, Option<EntryId>, Vec<Entry>, Option<EntryId>);
+
+    fn to_form(&self) -> Self::Form {
+        let Self { vote, prev_log_id, entries, leader_commit } = self;
+        (vote.to_form(), prev_log_id.to_form(), entries.to_form(), leader_commit.to_form())
+    }
+
+    fn from_form((vote, previous, entries, committed): Self::Form) -> Result<Self> {
+        Ok(Self {
+            vote: Plain::from_form(vote)?,
+            prev_log_id: Plain::from_form(previous)?,
+            entries: Plain::from_form(entries)?,
+            leader_commit: Plain::from_form(committed)?,
+        })
+    }
+}
+
 #[derive(Serialize, Deserialize)]
-enum Appended {
-    Through(Option<LogIdOf<Types>>),
-    Conflict(LogIdOf<Types>),
-    HigherVote(VoteOf<Types>),
+pub(crate) enum Appended {
+    Through(Option<EntryId>),
+    Conflict(EntryId),
+    HigherVote(Vote),
+}
+
+impl Plain for AppendResult<Types> {
+    type Form = Appended;
+
+    fn to_form(&self) -> Appended {
+        match self {
+            Ok(last) => Appended::Through(last.to_form()),
+            Err(AppendError::Conflict { log_id, .. }) => Appended::Conflict(log_id.to_form()),
+            Err(AppendError::HigherVote(vote)) => Appended::HigherVote(vote.to_form()),
+        }
+    }
+
+    fn from_form(form: Appended) -> Result<Self> {
+        Ok(match form {
+            Appended::Through(last) => Ok(Plain::from_form(last)?),
+            Appended::Conflict(id) => {
+                Err(AppendError::Conflict { log_id: Plain::from_form(id)?, hint: None })
+            }
+            Appended::HigherVote(vote) => Err(AppendError::HigherVote(Plain::from_form(vote)?)),
+        })
+    }
+}
+
+/// No leader here hands over to another, so no request says that one has.
+impl Plain for VoteRequest<Types> {
+    type Form = (Vote, Option<EntryId>);
+
+    fn to_form(&self) -> Self::Form {
+        (self.vote.to_form(), self.last_log_id.to_form())
+    }
+
+    fn from_form((vote, last): Self::Form) -> Result<Self> {
+        Ok(Self::new(Plain::from_form(vote)?, Plain::from_form(last)?))
+    }
+}
+
+impl Plain for VoteResponse<Types> {
+    type Form = (Vote, Option<EntryId>, bool);
+
+    fn to_form(&self) -> Self::Form {
+        (self.vote.to_form(), self.last_log_id.to_form(), self.vote_granted)
+    }
+
+    fn from_form((vote, last, vote_granted): Self::Form) -> Result<Self> {
+        let (vote, last_log_id) = (Plain::from_form(vote)?, Plain::from_form(last)?);
+        Ok(Self { vote, last_log_id, vote_granted })
+    }
 }
 
 pub(super) struct Factory(pub Arc<Dialer>);
@@ -51,12 +117,9 @@ impl RaftNetworkFactory<Types> for Factory {
 }
 
 impl Client {
-    async fn ask<T: DeserializeOwned>(
-        &self,
-        request: RaftRequest,
-    ) -> Result<T, Unreachable<Types>> {
+    async fn ask<T: Plain>(&self, request: RaftRequest) -> Result<T, Unreachable<Types>> {
         let answer = in_time(self.dialer.ask(&self.address, Request::Raft(request))).await;
-        answer.map_err(|error| Unreachable::new(&error))
+        answer.and_then(T::from_form).map_err(|error| Unreachable::new(&error))
     }
 }
 
@@ -68,11 +131,7 @@ impl RaftNetworkV2<Types> for Client {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
-        Ok(match self.ask(RaftRequest::Append(request)).await? {
-            Appended::Through(last) => Ok(last),
-            Appended::Conflict(log_id) => Err(AppendError::Conflict { log_id, hint: None }),
-            Appended::HigherVote(vote) => Err(AppendError::HigherVote(vote)),
-        })
+        Ok(self.ask(RaftRequest::Append(request)).await?)
     }
 
     async fn pre_vote(
@@ -98,7 +157,8 @@ impl RaftNetworkV2<Types> for Client {
         _: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        Ok(self.ask(RaftRequest::Install(vote, snapshot.snapshot.into())).await?)
+        let vote = self.ask(RaftRequest::Install(vote, snapshot.snapshot.into())).await?;
+        Ok(SnapshotResponse { vote })
     }
 
     /// A node that returns must not wait long for the definitions that it missed.
@@ -115,24 +175,18 @@ impl Node {
     ) -> Result<()> {
         let raft = &self.raft;
         match request {
-            RaftRequest::Append(request) => {
-                let appended = match raft.append_entries(request).await.map_err(Error::failed)? {
-                    Ok(last) => Appended::Through(last),
-                    Err(AppendError::Conflict { log_id, .. }) => Appended::Conflict(log_id),
-                    Err(AppendError::HigherVote(vote)) => Appended::HigherVote(vote),
-                };
-                to.send(&appended).await
-            }
-            RaftRequest::PreVote(request) => {
-                to.send(&raft.pre_vote(request).await.map_err(Error::failed)?).await
-            }
-            RaftRequest::Vote(request) => {
-                to.send(&raft.vote(request).await.map_err(Error::failed)?).await
-            }
+            RaftRequest::Append(request) => send(to, raft.append_entries(request).await).await,
+            RaftRequest::PreVote(request) => send(to, raft.pre_vote(request).await).await,
+            RaftRequest::Vote(request) => send(to, raft.vote(request).await).await,
             RaftRequest::Install(vote, state) => {
                 let installed = raft.install_full_snapshot(vote, state.into_snapshot()).await;
-                to.send(&installed.map_err(Error::failed)?).await
+                send(to, installed.map(|response| response.vote)).await
             }
         }
     }
+}
+
+async fn send(to: &mut Conversation, answer: Result<impl Plain, impl Display>) -> Result<()> {
+    let form = answer.map_err(Error::failed)?.to_form();
+    to.send(&form).await
 }

@@ -264,3 +264,14 @@ async fn a_long_statement_on_a_peer_holds_up_only_its_own_table() {
     tokio::join!(set.error(1, endless), writes);
     set.until(1, "SELECT id FROM held", "1").await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_member_of_another_protocol_version_is_refused() {
+    let set = Set::new(Barrow::new(), &[]);
+    // Like a later release, it has no service of this version's name.
+    let incoming = tonic::transport::server::TcpIncoming::bind(set.address(0).parse().unwrap());
+    let later = tonic::transport::Server::builder().add_routes(Default::default());
+    tokio::spawn(later.serve_with_incoming(incoming.unwrap()));
+    let refusal = set.refusal(1, "1", &[]);
+    assert!(refusal.contains("run the same release of Barrow on every member"), "{refusal}");
+}

@@ -45,10 +45,20 @@ impl Set {
     }
 
     pub async fn start_on(&mut self, node: usize, data: &str) {
-        let arguments = self.arguments(node, data);
-        let server = self.barrow.start(&Vec::from_iter(arguments.iter().map(String::as_str)));
-        let client = server.connect().await;
-        self.nodes[node] = Some((server, client));
+        self.start_later(node, data)(self).await;
+    }
+
+    /// Launches a node, and returns what waits until it serves.
+    pub fn start_later(&self, node: usize, data: &str) -> impl AsyncFnOnce(&mut Self) + use<> {
+        let (barrow, arguments) = (self.barrow.clone(), self.arguments(node, data));
+        let server = std::thread::spawn(move || {
+            barrow.start(&Vec::from_iter(arguments.iter().map(String::as_str)))
+        });
+        async move |set| {
+            let server = server.join().unwrap();
+            let client = server.connect().await;
+            set.nodes[node] = Some((server, client));
+        }
     }
 
     /// What a node says as it refuses to start.

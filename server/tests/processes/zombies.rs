@@ -146,6 +146,32 @@ async fn a_backup_rejoins_only_if_it_is_newer_than_the_horizon() {
 }
 
 #[tokio::test]
+async fn a_backup_and_a_member_that_was_away_cannot_undo_what_was_agreed() {
+    let barrow = Barrow::new();
+    std::fs::create_dir(barrow.path("files")).unwrap();
+    let mut set = Set::of_three(barrow, &[&UNAIDED[..], &["--files", "files"]].concat()).await;
+    set.ok(0, TABLE).await;
+    set.ok(1, "BACKUP TO 'before'").await;
+    set.kill(2).await;
+    set.ok(0, "DROP TABLE t; CREATE TABLE newer (id int PRIMARY KEY)").await;
+    set.ok(0, "INSERT INTO newer VALUES (1)").await;
+    set.kill(0).await;
+    set.kill(1).await;
+    set.barrow.run(&["restore", "--data", "restored", "files/before"]).unwrap();
+
+    set.start(2).await;
+    let restored = set.start_later(1, "restored");
+    // Long enough for the two to elect a leader, if they would.
+    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+    assert!(set.error(2, "CREATE KEYSPACE other").await.contains("nothing was changed"));
+    set.start(0).await;
+    restored(&mut set).await;
+    assert_eq!(set.local(1, "SELECT id FROM newer").await, "1");
+    set.ok(2, "CREATE KEYSPACE other").await;
+    set.on_each("SELECT tablename FROM pg_tables WHERE schemaname = 'public'", "newer").await;
+}
+
+#[tokio::test]
 async fn undelete_finds_values_that_its_node_never_had() {
     let mut set = Set::of_three(Barrow::new(), &UNAIDED).await;
     set.ok(0, "CREATE TABLE t (p int, c int, v text, PRIMARY KEY (p, c))").await;
