@@ -134,6 +134,11 @@ impl Snapshot {
         stored.chain(self.sources.memtables.iter().map(|view| view.memtable.key_count())).sum()
     }
 
+    /// Whether `ranges` hold too little to be worth sharing among threads.
+    pub fn is_short(&self, ranges: &[KeyRange]) -> bool {
+        self.estimate_rows(ranges) <= 2 * self.sources.window_keys as u64
+    }
+
     /// A scan that returns no columns.
     pub(crate) fn keys_in(&self, range: KeyRange) -> Scan {
         Scan::new(self.clone(), self.table.no_columns.clone(), [range])

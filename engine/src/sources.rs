@@ -24,7 +24,7 @@ use crate::memtable::{MemRows, Memtable, MemtableView};
 use crate::reconcile::reconcile;
 use crate::row;
 use crate::schema::Schema;
-use crate::segment::{self, Block, Segment};
+use crate::segment::{self, Block, BlockInfo, Segment};
 use crate::span::{Covers, Span};
 use crate::table::Table;
 use crate::time::{SeqNo, Timestamp};
@@ -71,6 +71,8 @@ pub(crate) struct Walk {
     purpose: Purpose,
     /// By segment, the block last opened outside the cache; it may serve several windows.
     uncached: Vec<Option<Block>>,
+    /// By segment, the block that the last window had. The next seldom needs a search.
+    last_blocks: SmallVec<[usize; 4]>,
 }
 
 /// All that the sources hold in one window.
@@ -105,7 +107,7 @@ pub(crate) enum Stretch<'a> {
 
 impl Walk {
     pub fn new(remaining: KeyRange, reversed: bool, purpose: Purpose) -> Self {
-        Self { remaining, reversed, purpose, uncached: Vec::new() }
+        Self { remaining, reversed, purpose, uncached: Vec::new(), last_blocks: SmallVec::new() }
     }
 
     /// Moves on to the far side of `range`.
@@ -139,12 +141,27 @@ impl Walk {
     }
 
     /// Narrows `range` to one block and one page of spans of each segment, and returns the blocks.
-    pub fn bound(&self, sources: &Sources, range: &mut KeyRange) -> SmallVec<[(usize, usize); 4]> {
+    pub fn bound(
+        &mut self,
+        sources: &Sources,
+        range: &mut KeyRange,
+    ) -> SmallVec<[(usize, usize); 4]> {
         let mut blocks = SmallVec::new();
+        self.last_blocks.resize(sources.segments.len(), 0);
         for (number, segment) in sources.segments.iter().enumerate() {
-            if let Some(index) = self.first_of(&segment.blocks, range, |block| &block.range) {
+            let last = self.last_blocks[number];
+            let is_next = |pair: &[BlockInfo]| {
+                pair[0].range.end == range.start && pair[1].range.overlaps(range)
+            };
+            let index =
+                match !self.reversed && segment.blocks.get(last..last + 2).is_some_and(is_next) {
+                    true => Some(last + 1),
+                    false => self.first_of(&segment.blocks, range, |block| &block.range),
+                };
+            if let Some(index) = index {
                 self.stop_after(range, &segment.blocks[index].range);
                 blocks.push((number, index));
+                self.last_blocks[number] = index;
             }
             for pages in &segment.span_pages {
                 if let Some(index) = self.first_of(pages, range, |page| &page.range) {
@@ -179,7 +196,14 @@ impl Walk {
             if !sources.segments[segment].blocks[index].range.overlaps(&range) {
                 continue;
             }
-            let block = self.open(sources, segment, index);
+            let mut block = self.open(sources, segment, index);
+            if self.purpose == Purpose::Read
+                && blocks.len() == 1
+                && limit >= block.len()
+                && range.includes(&block.info().range)
+            {
+                block = block.in_passing();
+            }
             let entries = block.entries_in(&range)?;
             if entries.len() > limit {
                 match self.reversed {

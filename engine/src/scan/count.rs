@@ -122,7 +122,7 @@ impl<'a, P: Iterator<Item = &'a Span>> Counter<'a, P> {
                 }
             }
             if self.tally.counts.total() > before {
-                self.attribute(block.key(partition.start)?, before);
+                self.attribute(block.key_in_partition_of(partition.start)?, before);
             }
         }
         Ok(())

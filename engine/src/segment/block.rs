@@ -1,28 +1,29 @@
 //! Reads one block. Each chunk is decoded when first asked for.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{ArrayRef, new_null_array};
+use arrow::array::{ArrayRef, UInt32Array, new_null_array};
+use arrow::compute::take;
 
 use super::key_table::KeyTable;
 use super::marks::{self, Marks};
-use super::{BlockInfo, Segment, encoding, filter};
+use super::parts::{Part, Parts};
+use super::times::Times;
+use super::{BlockInfo, Segment, filter, keys, values};
 use crate::array_builder::ArrayBuilder;
 use crate::arrays::Values;
 use crate::bounds::Bounds;
 use crate::byte_list::ByteList;
 use crate::cache::CacheKey;
 use crate::cell::{Cell, Cells, Life};
-use crate::codec::Reader;
 use crate::error::{At, Result};
 use crate::key::KeyRange;
 use crate::row::Base;
 use crate::scalar::Datum;
 use crate::schema::{ColumnId, Role};
 use crate::tally::TallyMemo;
-use crate::time::{ServerTime, Timestamp};
 use crate::types::ColumnType;
 
 /// With the cache full, a block is decoded whole only after this many lookups. Until then each
@@ -35,77 +36,22 @@ pub(crate) struct Block {
     pub index: usize,
     parts: Arc<Parts>,
     is_cached: bool,
-}
-
-#[derive(Default)]
-struct Parts {
-    keys: OnceLock<ByteList>,
-    filter: OnceLock<Vec<u8>>,
-    key_table: OnceLock<KeyTable>,
-    lookups: AtomicUsize,
-    marks: OnceLock<Marks>,
-    times: OnceLock<Times>,
-    /// By the segment's columns.
-    values: Box<[OnceLock<Values>]>,
-    /// By the schema's columns.
-    arrays: Box<[OnceLock<ArrayRef>]>,
-    tallies: TallyMemo,
-    bytes: AtomicUsize,
-}
-
-/// The timestamp, server time and TTL that the cells of each entry share.
-pub(crate) struct Times {
-    offset: Base,
-    timestamps: Integers,
-    lags: Integers,
-    ttls: Integers,
-}
-
-/// Holds a single value if all are equal, as they are after a bulk load.
-struct Integers(Vec<i64>);
-
-impl Integers {
-    #[inline]
-    fn get(&self, entry: usize) -> i64 {
-        self.0[entry.min(self.0.len() - 1)]
-    }
-}
-
-impl Times {
-    #[inline]
-    pub fn base(&self, entry: usize) -> Base {
-        let stored = self.timestamps.get(entry);
-        let written_at =
-            stored.wrapping_add(self.lags.get(entry)).wrapping_add(self.offset.written_at.0);
-        Base {
-            timestamp: Timestamp(stored).offset(self.offset.timestamp.0),
-            written_at: ServerTime(written_at),
-        }
-    }
-
-    #[inline]
-    pub fn life(&self, entry: usize) -> Life {
-        Life::with_ttl(self.ttls.get(entry) as u32, self.base(entry).written_at)
-    }
+    /// What a reader that is only passing has decoded for itself.
+    own_parts: Option<Arc<OnceLock<Box<Parts>>>>,
 }
 
 impl Block {
     /// With `keep` false, what is decoded does not displace anything in the cache.
     pub fn open(segment: &Arc<Segment>, index: usize, keep: bool) -> Self {
         let cached = keep.then(|| segment.cache.get(CacheKey::Block(segment.cache_owner, index)));
-        let parts = cached.flatten().unwrap_or_else(|| {
-            let (stored, declared) = (segment.columns.len(), segment.schema.columns.len());
-            let bytes = size_of::<Parts>()
-                + stored * size_of::<Values>()
-                + declared * size_of::<ArrayRef>();
-            Arc::new(Parts {
-                values: (0..stored).map(|_| OnceLock::new()).collect(),
-                arrays: (0..declared).map(|_| OnceLock::new()).collect(),
-                bytes: bytes.into(),
-                ..Parts::default()
-            })
-        });
-        Self { segment: segment.clone(), index, parts, is_cached: keep }
+        let parts = cached.flatten().unwrap_or_else(|| Arc::new(Parts::new(segment)));
+        Self { segment: segment.clone(), index, parts, is_cached: keep, own_parts: None }
+    }
+
+    /// For a scan that goes through all of it. The cache then keeps only what is wanted for a
+    /// second time: filling fresh memory costs more than decoding, and many scans are not repeated.
+    pub fn in_passing(self) -> Self {
+        Self { own_parts: Some(Arc::default()), ..self }
     }
 
     #[inline]
@@ -134,18 +80,28 @@ impl Block {
     /// `decode` returns the part and the memory it takes.
     #[inline]
     fn part<'a, T>(
-        &self,
-        slot: &'a OnceLock<T>,
+        &'a self,
+        pick: impl Fn(&'a Parts) -> &'a Part<T>,
         decode: impl FnOnce() -> Result<(T, usize)>,
     ) -> Result<&'a T> {
-        if let Some(part) = slot.get() {
+        let shared = pick(&self.parts);
+        if let Some(part) = shared.get().or_else(|| pick(self.own_parts.as_ref()?.get()?).get()) {
             return Ok(part);
         }
         let (part, bytes) = decode()?;
-        Ok(slot.get_or_init(|| {
-            self.charge(bytes);
-            part
-        }))
+        Ok(match self.own_parts.as_ref().filter(|_| !shared.want()) {
+            Some(own) => {
+                let own = own.get_or_init(|| {
+                    self.charge(0);
+                    Parts::new(&self.segment).into()
+                });
+                pick(own).decoded.get_or_init(|| part)
+            }
+            None => shared.decoded.get_or_init(|| {
+                self.charge(bytes);
+                part
+            }),
+        })
     }
 
     fn charge(&self, bytes: usize) {
@@ -156,19 +112,39 @@ impl Block {
         }
     }
 
-    fn decode_keys(&self) -> Result<ByteList> {
-        self.segment
-            .file
-            .decode(self.info().keys, |bytes| encoding::decode_keys(&bytes, self.len()))
+    fn decode_keys(
+        &self,
+        entries: impl ExactSizeIterator<Item = usize>,
+    ) -> Result<(ByteList, usize)> {
+        let decode = |bytes: Vec<u8>| keys::decode(&bytes, self.len(), entries);
+        let keys = self.segment.file.decode(self.info().keys, decode)?;
+        let bytes = keys.memory_bytes();
+        Ok((keys, bytes))
     }
 
     #[inline]
     pub fn keys(&self) -> Result<&ByteList> {
-        self.part(&self.parts.keys, || {
-            let keys = self.decode_keys()?;
-            let bytes = keys.memory_bytes();
-            Ok((keys, bytes))
-        })
+        self.part(|parts| &parts.keys, || self.decode_keys(0..self.len()))
+    }
+
+    /// The first key of each partition.
+    fn leading_keys(&self) -> Result<&ByteList> {
+        let starts = &self.marks()?.partition_starts;
+        if starts.len() == self.len() {
+            return self.keys();
+        }
+        let entries = starts.iter().map(|start| usize::from(*start));
+        self.part(|parts| &parts.leading_keys, || self.decode_keys(entries))
+    }
+
+    /// The key of `entry`, or an earlier one of its partition.
+    #[inline]
+    pub fn key_in_partition_of(&self, entry: usize) -> Result<&[u8]> {
+        let marks = self.marks()?;
+        match self.parts.keys.get().is_some() || marks.partition_starts.len() == self.len() {
+            true => self.key(entry),
+            false => Ok(self.leading_keys()?.get(marks.partition_of(entry))),
+        }
     }
 
     /// The index holds the first and last key, so those decode nothing.
@@ -204,9 +180,14 @@ impl Block {
         if let Some((table, keys)) = self.parts.key_table.get().zip(self.parts.keys.get()) {
             return Ok(table.find(keys, key, hash));
         }
-        let filter = self.part(&self.parts.filter, || {
-            self.segment.file.decode(self.info().filter, |bytes| Ok((bytes.clone(), bytes.len())))
-        })?;
+        let filter = self.part(
+            |parts| &parts.filter,
+            || {
+                self.segment
+                    .file
+                    .decode(self.info().filter, |bytes| Ok((bytes.clone(), bytes.len())))
+            },
+        )?;
         if !filter::may_contain(filter, hash) {
             return Ok(None);
         }
@@ -216,14 +197,17 @@ impl Block {
             return self
                 .segment
                 .file
-                .decode(self.info().keys, |bytes| encoding::search_keys(&bytes, self.len(), key));
+                .decode(self.info().keys, |bytes| keys::search(&bytes, self.len(), key));
         }
         let keys = self.keys()?;
-        let table = self.part(&self.parts.key_table, || {
-            let table = KeyTable::new(keys);
-            let bytes = table.memory_bytes();
-            Ok((table, bytes))
-        })?;
+        let table = self.part(
+            |parts| &parts.key_table,
+            || {
+                let table = KeyTable::new(keys);
+                let bytes = table.memory_bytes();
+                Ok((table, bytes))
+            },
+        )?;
         Ok(table.find(keys, key, hash))
     }
 
@@ -238,14 +222,16 @@ impl Block {
 
     #[inline]
     pub fn marks(&self) -> Result<&Marks> {
-        self.part(&self.parts.marks, || {
-            let marks = self
-                .segment
-                .file
-                .decode(self.info().marks, |bytes| Marks::decode(&bytes, self.len()))?;
-            let bytes = marks.memory_bytes();
-            Ok((marks, bytes))
-        })
+        self.part(
+            |parts| &parts.marks,
+            || {
+                let marks = self.segment.file.decode(self.info().marks, |bytes| {
+                    Marks::decode(&bytes, self.len(), self.row_count())
+                })?;
+                let bytes = marks.memory_bytes();
+                Ok((marks, bytes))
+            },
+        )
     }
 
     /// The positions in the value columns of those `entries` that have values.
@@ -263,22 +249,17 @@ impl Block {
 
     #[inline]
     pub fn times(&self) -> Result<&Times> {
-        self.part(&self.parts.times, || {
-            self.segment.file.decode(self.info().times, |bytes| {
-                let (mut reader, mut count) = (Reader(&bytes), 0);
-                let mut next = || {
-                    let mut integers = encoding::decode_integers(&mut reader, self.len())?;
-                    if integers.iter().all(|integer| *integer == integers[0]) {
-                        integers = vec![integers[0]];
-                    }
-                    count += integers.len();
-                    Ok(Integers(integers))
+        self.part(
+            |parts| &parts.times,
+            || {
+                let decode = |bytes: Vec<u8>| {
+                    Times::decode(&bytes, self.len(), self.segment.entry.time_offset)
                 };
-                let offset = self.segment.entry.time_offset;
-                let times = Times { offset, timestamps: next()?, lags: next()?, ttls: next()? };
-                Ok((times, count * size_of::<i64>()))
-            })
-        })
+                let times = self.segment.file.decode(self.info().times, decode)?;
+                let bytes = times.memory_bytes();
+                Ok((times, bytes))
+            },
+        )
     }
 
     fn read_values(
@@ -288,7 +269,7 @@ impl Block {
         rows: Range<usize>,
     ) -> Result<Values> {
         let word_bytes = column_type.word_bytes();
-        encoding::read_values(
+        values::read(
             &self.segment.file,
             self.info().values[stored].extent,
             self.row_count(),
@@ -299,11 +280,14 @@ impl Block {
 
     #[inline]
     fn values(&self, stored: usize, column_type: &ColumnType) -> Result<&Values> {
-        self.part(&self.parts.values[stored], || {
-            let values = self.read_values(stored, column_type, 0..self.row_count())?;
-            let bytes = values.memory_bytes();
-            Ok((values, bytes))
-        })
+        self.part(
+            |parts| &parts.values[stored],
+            || {
+                let values = self.read_values(stored, column_type, 0..self.row_count())?;
+                let bytes = values.memory_bytes();
+                Ok((values, bytes))
+            },
+        )
     }
 
     /// Of column number `index` of the schema, if known.
@@ -316,7 +300,7 @@ impl Block {
     /// Column number `index` of the schema, for the entries that have values, expired or not.
     #[inline]
     pub fn array(&self, index: usize) -> Result<&ArrayRef> {
-        self.part(&self.parts.arrays[index], || self.build_array(index))
+        self.part(|parts| &parts.arrays[index], || self.build_array(index))
     }
 
     fn build_array(&self, index: usize) -> Result<(ArrayRef, usize)> {
@@ -363,20 +347,27 @@ impl Block {
     }
 
     fn key_array(&self, position: usize) -> Result<ArrayRef> {
+        let (schema, marks) = (&self.segment.schema, self.marks()?);
+        if position < schema.partition_parts && marks.partition_starts.len() < self.len() {
+            let of_partitions = schema.decode_key_part(self.leading_keys()?.iter(), position)?;
+            let mut partitions = Vec::with_capacity(self.row_count());
+            for (entries, number) in marks.by_partition(0..self.len()).zip(0..) {
+                partitions.resize(marks.row_of(entries.end), number);
+            }
+            return Ok(take(&of_partitions, &UInt32Array::from(partitions), None)?);
+        }
         // An analytic scan needs the column and not the keys, which are several times larger.
         let decoded;
         let keys = match self.parts.keys.get() {
             Some(keys) => keys,
             None => {
-                decoded = self.decode_keys()?;
+                decoded = self.decode_keys(0..self.len())?.0;
                 &decoded
             }
         };
-        let with_values = keys
-            .iter()
-            .zip(&self.marks()?.flags)
-            .filter(|(_, flags)| *flags & marks::HAS_VALUES != 0);
-        self.segment.schema.decode_key_part(with_values.map(|(key, _)| key), position)
+        let with_values =
+            keys.iter().zip(&marks.flags).filter(|(_, flags)| *flags & marks::HAS_VALUES != 0);
+        schema.decode_key_part(with_values.map(|(key, _)| key), position)
     }
 
     /// Appends all cells of an entry.

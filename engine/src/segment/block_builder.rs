@@ -1,8 +1,8 @@
 //! Turns rows into the chunks of one block.
 
-use super::encoding::PackedValues;
 use super::marks::{self, StoredMarks, TombstoneBitmap};
-use super::{BlockInfo, ColumnChunk, Summary, encoding, filter};
+use super::values::PackedValues;
+use super::{BlockInfo, ColumnChunk, Summary, filter, integers, keys, values};
 use crate::arrays::ValueBuffer;
 use crate::bounds::Bounds;
 use crate::byte_list::ByteList;
@@ -66,7 +66,7 @@ fn key_flags(
     partition_bytes: &mut usize,
 ) -> u8 {
     if let Some(previous) = previous {
-        let shared = encoding::common_prefix(previous, key);
+        let shared = keys::common_prefix(previous, key);
         assert!(previous.get(shared) < key.get(shared), "segment keys must ascend");
         if shared >= *partition_bytes {
             return 0;
@@ -261,22 +261,21 @@ impl BlockBuilder {
             encode(&mut self.scratch);
             Packed::new(&self.scratch)
         };
-        let values =
-            |column: &StoredColumn| Ok((encoding::pack_values(&column.values)?, column.bounds()));
+        let values = |column: &StoredColumn| Ok((values::pack(&column.values)?, column.bounds()));
         Ok(PackedBlock {
             range: KeyRange {
                 start: Key::from_slice(self.keys.get(0)),
                 end: key::after(self.keys.get(entries - 1)),
             },
             summary: self.summary,
-            keys: chunk(&|out| encoding::encode_keys(&self.keys, out))?,
+            keys: chunk(&|out| keys::encode(&self.keys, out))?,
             filter: chunk(&|out| *out = filter::build(&self.keys))?,
             marks: chunk(&|out| {
                 *out = postcard::to_stdvec(&self.marks).expect("marks are plain data")
             })?,
             times: chunk(&|out| {
-                for integers in [&self.timestamps, &self.lags, &self.ttls] {
-                    encoding::encode_integers(integers, out);
+                for times in [&self.timestamps, &self.lags, &self.ttls] {
+                    integers::encode(times, out);
                 }
             })?,
             values: self.columns.iter().map(values).collect::<Result<_>>()?,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::marks::{HAS_VALUES, STARTS_PARTITION, STATIC};
-use super::{Block, Segment, Summary, encoding, filter};
+use super::{Block, Segment, Summary, filter, values};
 use crate::bounds::Bounds;
 use crate::cell::{self, Cell, Cells};
 use crate::error::{Error, Result};
@@ -55,7 +55,7 @@ impl Segment {
         self.require(rows as u64 == info.summary.rows, "its index has the wrong number of rows")?;
         for (id, chunk) in self.columns.iter().zip(&info.values) {
             if !schema.has_column(*id) {
-                encoding::check_dropped(&self.file, chunk.extent, rows)?;
+                values::check_dropped(&self.file, chunk.extent, rows)?;
             }
         }
         (0..schema.columns.len()).try_for_each(|index| block.array(index).map(drop))?;

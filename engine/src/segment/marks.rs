@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::byte_list::ByteList;
 use crate::cell::{Cause, Cells};
 use crate::codec::Decoded;
 use crate::error::Malformed;
@@ -50,13 +51,22 @@ impl TombstoneBitmap {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize)]
 pub(super) struct StoredMarks {
     pub flags: Vec<u8>,
     /// Sorted by column.
     pub bitmaps: Vec<TombstoneBitmap>,
     /// By entry, its cells that the rest cannot describe. A value among them stays in its column.
     pub exceptions: Vec<(u16, Vec<u8>)>,
+}
+
+/// The same, as it is read.
+#[derive(Deserialize)]
+struct ReadMarks<'a> {
+    flags: &'a [u8],
+    bitmaps: Vec<TombstoneBitmap>,
+    #[serde(borrow)]
+    exceptions: Vec<(u16, &'a [u8])>,
 }
 
 pub(crate) struct ExceptionalTombstone {
@@ -69,34 +79,38 @@ pub(crate) struct ExceptionalTombstone {
 pub(crate) struct Marks {
     pub flags: Vec<u8>,
     pub bitmaps: Vec<TombstoneBitmap>,
-    exceptions: Vec<(u16, Vec<u8>)>,
+    /// The entries that have some, and theirs.
+    exceptions: (Vec<u16>, ByteList),
     exceptional_tombstones: Vec<ExceptionalTombstone>,
-    partition_starts: Vec<u16>,
+    pub(super) partition_starts: Vec<u16>,
     /// For each entry and for the end, how many entries before it have values. Empty if all do.
     rows_before: Vec<u16>,
 }
 
 impl Marks {
-    pub(super) fn decode(bytes: &[u8], entries: usize) -> Decoded<Self> {
-        let StoredMarks { flags, bitmaps, exceptions } =
+    pub(super) fn decode(bytes: &[u8], entries: usize, rows: usize) -> Decoded<Self> {
+        let ReadMarks { flags, bitmaps, exceptions } =
             postcard::from_bytes(bytes).map_err(|_| Malformed)?;
-        if flags.len() != entries || bitmaps.iter().any(|map| map.bits.len() != entries.div_ceil(8))
-        {
+        let is_sound = flags.len() == entries
+            && flags.iter().map(|flags| usize::from(flags & HAS_VALUES)).sum::<usize>() == rows
+            && flags.first().is_some_and(|flags| flags & STARTS_PARTITION != 0)
+            && bitmaps.iter().all(|map| map.bits.len() == entries.div_ceil(8));
+        if !is_sound {
             return Err(Malformed);
         }
-        let mut exceptional_tombstones = Vec::new();
+        let (mut exceptional_tombstones, mut cells) = (Vec::new(), Cells::new());
         for (entry, bytes) in &exceptions {
-            let mut cells = Cells::new();
+            cells.clear();
             Base::default().decode_cells(bytes, &mut cells)?;
             exceptional_tombstones.extend(cells.iter().filter_map(|cell| {
                 let (cause, has_path) = (cell.deletion()?.cause, !cell.path.is_empty());
                 Some(ExceptionalTombstone { entry: *entry, column: cell.column, has_path, cause })
             }));
         }
-        let starts = (0..).zip(&flags).filter(|(_, flags)| *flags & STARTS_PARTITION != 0);
+        let starts = (0..).zip(flags).filter(|(_, flags)| *flags & STARTS_PARTITION != 0);
         let partition_starts = starts.map(|(entry, _)| entry).collect();
         let mut rows_before = Vec::new();
-        if flags.iter().any(|flags| flags & HAS_VALUES == 0) {
+        if rows < entries {
             let mut rows = 0;
             rows_before.push(rows);
             rows_before.extend(flags.iter().map(|flags| {
@@ -104,10 +118,11 @@ impl Marks {
                 rows
             }));
         }
+        let (irregular, exceptions): (_, Vec<_>) = exceptions.into_iter().unzip();
         Ok(Self {
-            flags,
+            flags: flags.into(),
             bitmaps,
-            exceptions,
+            exceptions: (irregular, ByteList::of(&exceptions)),
             exceptional_tombstones,
             partition_starts,
             rows_before,
@@ -117,7 +132,8 @@ impl Marks {
     pub(super) fn memory_bytes(&self) -> usize {
         self.flags.len() * (8 + self.bitmaps.len()) / 8
             + 2 * (self.partition_starts.len() + self.rows_before.len())
-            + self.exceptions.iter().map(|(_, bytes)| 40 + bytes.len()).sum::<usize>()
+            + 2 * self.exceptions.0.len()
+            + self.exceptions.1.memory_bytes()
             + size_of_val(self.exceptional_tombstones.as_slice())
     }
 
@@ -135,8 +151,13 @@ impl Marks {
     }
 
     pub(super) fn exceptions_of(&self, entry: usize) -> &[u8] {
-        let found = self.exceptions.binary_search_by_key(&entry, |(entry, _)| usize::from(*entry));
-        found.map_or(&[], |index| &self.exceptions[index].1)
+        let (entries, exceptions) = &self.exceptions;
+        entries.binary_search(&(entry as u16)).map_or(&[], |index| exceptions.get(index))
+    }
+
+    /// The number, within the block, of an entry's partition.
+    pub(super) fn partition_of(&self, entry: usize) -> usize {
+        self.partition_starts.partition_point(|start| usize::from(*start) <= entry) - 1
     }
 
     pub fn exceptional_tombstones(&self, entries: &Range<usize>) -> &[ExceptionalTombstone] {
@@ -152,8 +173,7 @@ impl Marks {
 
     /// Cuts `entries` where a partition starts.
     pub fn by_partition(&self, entries: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let first =
-            self.partition_starts.partition_point(|start| usize::from(*start) <= entries.start);
+        let first = self.partition_of(entries.start) + 1;
         let starts = self.partition_starts[first..].iter().map(|start| usize::from(*start));
         let mut start = entries.start;
         let ends = starts.take_while(move |start| *start < entries.end).chain([entries.end]);

@@ -7,11 +7,15 @@
 mod block;
 mod block_builder;
 mod check;
-mod encoding;
 mod filter;
+mod integers;
 mod key_table;
+mod keys;
 pub(crate) mod marks;
+mod parts;
 mod run;
+mod times;
+mod values;
 mod writer;
 
 use std::sync::Arc;

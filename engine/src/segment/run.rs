@@ -1,6 +1,6 @@
 //! Reads back the blocks of a file that a sort has spilled.
 
-use super::{BlockInfo, Footer, encoding};
+use super::{BlockInfo, Footer, keys, values};
 use crate::arrays::Values;
 use crate::byte_list::ByteList;
 use crate::chunk_file::ChunkReader;
@@ -24,9 +24,8 @@ impl RunReader {
     /// Nothing past the last block.
     pub fn keys(&self, block: usize) -> Result<Option<ByteList>> {
         let Some(BlockInfo { keys, summary, .. }) = self.blocks.get(block) else { return Ok(None) };
-        self.file
-            .decode(*keys, |bytes| encoding::decode_keys(&bytes, summary.rows as usize))
-            .map(Some)
+        let rows = summary.rows as usize;
+        self.file.decode(*keys, |bytes| keys::decode(&bytes, rows, 0..rows)).map(Some)
     }
 
     pub fn values(&self, block: usize, column: &Column) -> Result<Values> {
@@ -34,6 +33,6 @@ impl RunReader {
             self.columns.binary_search(&column.id).expect("the run has the load's columns");
         let BlockInfo { values, summary, .. } = &self.blocks[block];
         let (rows, word_bytes) = (summary.rows as usize, column.column_type.word_bytes());
-        encoding::read_values(&self.file, values[stored].extent, rows, word_bytes, 0..rows)
+        values::read(&self.file, values[stored].extent, rows, word_bytes, 0..rows)
     }
 }
