@@ -196,6 +196,16 @@ fn key_order(
 impl DirectRead {
     /// Returns nothing if the query needs DataFusion.
     pub fn bind(query: &Query, scope: &Scope, binder: &mut Binder) -> Result<Option<Self>> {
+        Self::bind_with(query, scope, binder, outputs_of)
+    }
+
+    /// `outputs_of` says what to read for a select list, given the table's schema and qualifier.
+    pub fn bind_with(
+        query: &Query,
+        scope: &Scope,
+        binder: &mut Binder,
+        outputs_of: impl FnOnce(&[SelectItem], &Schema, &str) -> Option<Vec<(Output, Field)>>,
+    ) -> Result<Option<Self>> {
         let Some((select, name, alias)) = plain_select(query) else { return Ok(None) };
         let Some(table) = scope.find_by_object_name(name) else { return Ok(None) };
         let (schema, qualifier) =

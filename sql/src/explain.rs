@@ -12,7 +12,7 @@ use crate::execution::Execution;
 use crate::lifecycle::LifecyclePlan;
 use crate::meter::{self, MeteredScan};
 use crate::prepared::Plan;
-use crate::query::surviving_panics;
+use crate::query::{Query, surviving_panics};
 use crate::write::Written;
 
 pub(crate) fn schema() -> SchemaRef {
@@ -30,6 +30,21 @@ fn drain(mut scan: MeteredScan, execution: &Execution) -> Result<u64> {
         rows += batch.rows as u64;
     }
     Ok(rows)
+}
+
+/// Returns the lines of its plan, and with `analyze` the number of its rows.
+fn run_query(query: &Query, analyze: bool, execution: &Execution) -> Result<(Vec<String>, u64)> {
+    let physical = surviving_panics(|| query.instantiate(execution, execution.own_seq))?;
+    let (lines, mut rows) = (physical.describe().lines().map(String::from).collect(), 0);
+    if analyze {
+        let mut running = physical.start(execution, query.schema.clone())?;
+        while let Some(batch) = running.next_batch()? {
+            rows += batch.num_rows() as u64;
+        }
+    } else {
+        physical.scans().into_iter().try_for_each(|scan| drain(scan, execution).map(drop))?;
+    }
+    Ok((lines, rows))
 }
 
 /// With `analyze` the statement really runs, and a write's commit is returned. Without it a read
@@ -58,21 +73,14 @@ pub(crate) fn run(
             lines.push(format!("Direct scan of {}", lookup.table.name));
             rows = lookup.run(execution)?.num_rows() as u64;
         }
-        Plan::Query(query) => {
-            let physical = surviving_panics(|| query.instantiate(execution, execution.own_seq))?;
-            lines.extend(physical.describe().lines().map(String::from));
-            if analyze {
-                let mut running = physical.start(execution, query.schema.clone())?;
-                while let Some(batch) = running.next_batch()? {
-                    rows += batch.num_rows() as u64;
-                }
-            } else {
-                physical
-                    .scans()
-                    .into_iter()
-                    .try_for_each(|scan| drain(scan, execution).map(drop))?;
-            }
+        Plan::Totals(totals) if totals.run(execution)?.is_some() => {
+            lines.push(format!("Direct scan of {}", totals.read.table.name));
+            rows = 1;
         }
+        Plan::Totals(totals) => {
+            (lines, rows) = run_query(totals.query(execution)?, analyze, execution)?
+        }
+        Plan::Query(query) => (lines, rows) = run_query(query, analyze, execution)?,
         Plan::Writes(writes) => {
             lines.extend(writes.describe());
             written = Some(writes.run(execution, analyze)?);

@@ -17,7 +17,7 @@ use crate::locking::Locking;
 use crate::lookup::Lookup;
 use crate::pg_catalog::CatalogQuery;
 use crate::planner::Planner;
-use crate::query::Query;
+use crate::query::{Query, Totals};
 use crate::scope::Scope;
 use crate::session::{Execute, Session};
 use crate::syntax::{Body, Command, Control, Declaration, Fetch, Statement};
@@ -52,6 +52,7 @@ pub(crate) struct Bound {
 pub(crate) enum Plan {
     Direct(DirectRead),
     Lookup(Box<Lookup>),
+    Totals(Box<Totals>),
     Query(Query),
     Catalog(CatalogQuery),
     Locking(Locking),
@@ -209,6 +210,11 @@ impl Plan {
                     session.settings.direct_path.then(|| DirectRead::bind(query, scope, binder));
                 let plan = match direct.transpose()?.flatten() {
                     Some(direct) => Self::Direct(direct),
+                    None if session.settings.direct_path
+                        && let Some(totals) = Totals::bind(query, scope, binder)? =>
+                    {
+                        Self::Totals(totals.into())
+                    }
                     None if let Some(catalog) = CatalogQuery::bind(query, scope, binder)? => {
                         Self::Catalog(catalog)
                     }
@@ -264,6 +270,7 @@ impl Plan {
         match self {
             Self::Direct(direct) => Some(direct.schema.clone()),
             Self::Lookup(lookup) => Some(lookup.schema().clone()),
+            Self::Totals(totals) => Some(totals.schema.clone()),
             Self::Query(query) => Some(query.schema.clone()),
             Self::Catalog(query) => Some(query.schema.clone()),
             Self::Locking(locking) => Some(locking.schema.clone()),

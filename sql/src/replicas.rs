@@ -62,6 +62,7 @@ impl Plan {
         let mut reads = match self {
             Self::Direct(direct) => vec![Read::Keys(&direct.table, &direct.filter)],
             Self::Lookup(lookup) => vec![Read::Keys(&lookup.table, &lookup.filter)],
+            Self::Totals(totals) => vec![Read::Keys(&totals.read.table, &totals.read.filter)],
             Self::Query(query) => vec![Read::Query(query)],
             Self::Locking(_) => {
                 return Err(not_replicable("FOR UPDATE", "Have one client write each row."));

@@ -13,6 +13,7 @@ use crate::syntax::{self, Name, TableRef};
 pub(crate) const SYSTEM_KEYSPACE: &str = "system";
 
 /// The catalog as one statement sees it.
+#[derive(Clone)]
 pub(crate) struct Scope {
     pub catalog: Arc<Catalog>,
     pub search_path: Arc<[String]>,

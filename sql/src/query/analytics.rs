@@ -8,7 +8,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 use tokio::runtime::{Builder, Handle, Runtime};
 
-use super::{checked, collections, grouping, times};
+use super::{checked, collections, fences, floats, grouping, times};
 use crate::error::{Error, Result, code};
 use crate::settings::Config;
 
@@ -35,10 +35,14 @@ impl Analytics {
         options.options_mut().optimizer.enable_round_robin_repartition = false;
         // That filter overlooks computed arguments, so pruning by it could lose their extremes.
         options.options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+        // The order of a subquery shows in a `LIMIT` or an aggregate of it.
+        options.options_mut().sql_parser.enable_subquery_sort_elimination = false;
         let pool = Arc::new(GreedyMemoryPool::new(config.engine.query_memory_bytes()));
         let mut builder = SessionStateBuilder::new_with_default_features()
             .with_config(options)
             .with_runtime_env(RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc()?)
+            .with_optimizer_rules(fences::optimizer_rules())
+            .with_analyzer_rule(Arc::new(floats::SqlFloats))
             .with_analyzer_rule(Arc::new(checked::CheckedArithmetic))
             .with_physical_optimizer_rule(Arc::new(grouping::QuickGrouping));
         let planners = builder.expr_planners().get_or_insert_default();

@@ -17,7 +17,7 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_expr_common::datum::apply;
 use sqlparser::ast::BinaryOperator;
 
-use super::extremes::float_extreme;
+use super::extremes::own_extreme;
 use super::sum::checked_sum;
 use super::{decimals, rewrite_expressions};
 
@@ -66,6 +66,8 @@ impl AnalyzerRule for CheckedArithmetic {
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let rewritten = plan.transform_up_with_subqueries(|plan| {
+            let has_groups =
+                matches!(&plan, LogicalPlan::Aggregate(node) if !node.group_expr.is_empty());
             rewrite_expressions(plan, |expr, schema| {
                 let is_integer = |expr: &Expr| {
                     expr.get_type(schema).is_ok_and(|data_type| data_type.is_integer())
@@ -102,9 +104,11 @@ impl AnalyzerRule for CheckedArithmetic {
                     }
                     Expr::AggregateFunction(AggregateFunction { func, params })
                         if matches!(func.name(), "min" | "max")
-                            && params.args[0].get_type(schema)?.is_floating() =>
+                            && let data_type = params.args[0].get_type(schema)?
+                            && (data_type.is_floating()
+                                || data_type == DataType::Int64 && !has_groups) =>
                     {
-                        let func = float_extreme(func);
+                        let func = own_extreme(func);
                         Transformed::yes(Expr::AggregateFunction(AggregateFunction {
                             func,
                             params,

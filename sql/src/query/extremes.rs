@@ -1,12 +1,14 @@
-//! `min` and `max` of floats. In groups, DataFusion's start from the greatest or least finite
-//! value, and keep a NaN or not by where it comes.
+//! `min` and `max` of floats and of 64-bit integers. In groups of floats, DataFusion's start from the
+//! greatest or least finite value, and keep a NaN or not by where it comes. Of integers, they
+//! compare one value at a time.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float64Type};
-use datafusion::common::Result;
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use barrow_engine::vectorized;
+use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
@@ -17,7 +19,7 @@ use datafusion::logical_expr::{
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Extreme(Arc<AggregateUDF>);
 
-pub(super) fn float_extreme(function: Arc<AggregateUDF>) -> Arc<AggregateUDF> {
+pub(super) fn own_extreme(function: Arc<AggregateUDF>) -> Arc<AggregateUDF> {
     match function.inner().downcast_ref::<Extreme>() {
         Some(_) => function,
         None => Arc::new(AggregateUDF::new_from_impl(Extreme(function))),
@@ -26,7 +28,7 @@ pub(super) fn float_extreme(function: Arc<AggregateUDF>) -> Arc<AggregateUDF> {
 
 impl AggregateUDFImpl for Extreme {
     fn name(&self) -> &str {
-        if self.0.name() == "max" { "float_max" } else { "float_min" }
+        if self.0.name() == "max" { "own_max" } else { "own_min" }
     }
 
     fn signature(&self) -> &Signature {
@@ -42,7 +44,12 @@ impl AggregateUDFImpl for Extreme {
     }
 
     fn accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        self.0.accumulator(arguments)
+        Ok(match arguments.return_type() {
+            DataType::Int64 => {
+                Box::new(IntegerExtreme { is_max: self.0.name() == "max", best: None })
+            }
+            _ => self.0.accumulator(arguments)?,
+        })
     }
 
     fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
@@ -53,6 +60,10 @@ impl AggregateUDFImpl for Extreme {
         &self,
         arguments: AccumulatorArgs,
     ) -> Result<Box<dyn GroupsAccumulator>> {
+        // A total of a join can be turned into one by groups.
+        if !arguments.return_type().is_floating() {
+            return self.0.create_groups_accumulator(arguments);
+        }
         let (is_max, data_type) = (self.0.name() == "max", arguments.return_type().clone());
         Ok(Box::new(Extremes { is_max, data_type, values: Vec::new() }))
     }
@@ -62,6 +73,45 @@ impl AggregateUDFImpl for Extreme {
     }
 }
 
+#[derive(Debug)]
+struct IntegerExtreme {
+    is_max: bool,
+    best: Option<i64>,
+}
+
+impl Accumulator for IntegerExtreme {
+    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        let values = values[0].as_primitive::<Int64Type>();
+        let words = values.values().iter().copied();
+        let best = match (values.null_count() == 0 && !values.is_empty(), self.is_max) {
+            (true, true) => Some(vectorized(|| words.fold(i64::MIN, i64::max))),
+            (true, false) => Some(vectorized(|| words.fold(i64::MAX, i64::min))),
+            (false, true) => arrow::compute::max(values),
+            (false, false) => arrow::compute::min(values),
+        };
+        let both = self.best.into_iter().chain(best);
+        self.best = if self.is_max { both.max() } else { both.min() };
+        Ok(())
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        self.update_batch(states)
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        Ok(vec![self.best.into()])
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        Ok(self.best.into())
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Self>()
+    }
+}
+
+/// Of floats, by group.
 struct Extremes {
     is_max: bool,
     data_type: DataType,

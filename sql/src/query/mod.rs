@@ -4,10 +4,14 @@ mod analytics;
 mod cell_properties;
 mod checked;
 mod collections;
+mod comparison;
 mod decimals;
 mod errors;
 mod extremes;
+mod fences;
+mod floats;
 mod formula;
+mod frames;
 mod functions;
 mod grouping;
 mod key_order;
@@ -31,6 +35,7 @@ mod sum;
 mod system_views;
 mod ties;
 mod times;
+mod totals;
 #[cfg(feature = "workers")]
 pub(crate) mod workers;
 mod yielding;
@@ -60,6 +65,7 @@ pub(crate) use formula::Formula;
 pub use registered::TableProvider;
 pub(crate) use running::{Physical, Running};
 pub(crate) use system_views::system_view_schemas;
+pub(crate) use totals::Totals;
 
 use self::names::ResultNames;
 use self::provider::Provider;
@@ -245,6 +251,7 @@ impl Query {
                 expr => literals::rewrite(expr, schema),
             })?
             .transform_data(ordering::rewrite_sorts)?
+            .transform_data(fences::keep_sorts)?
             .transform_data(nulls::keep_unknowns)?
             .map_data(LogicalPlan::recompute_schema)
         });
@@ -280,7 +287,9 @@ impl Query {
         {
             return Ok(Physical { plan, task_context: state.task_ctx(), pins });
         }
-        if key_order::follows_scan_order(&plan) {
+        if key_order::follows_scan_order(&plan)
+            || provider::reads_little(&plan, &Context::of(&state))?
+        {
             state.config_mut().options_mut().execution.target_partitions = 1;
         }
         Ok(Physical { plan: physical_plan(&plan, &state)?, task_context: state.task_ctx(), pins })

@@ -7,9 +7,11 @@ use async_trait::async_trait;
 use barrow_engine::{Filter, Output, Projection, Snapshot, Table};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::DefaultTableSource;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, TableProviderFilterPushDown, TableScan, TableType,
+};
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::Context;
@@ -98,6 +100,21 @@ impl Provider {
         };
         Ok(Arc::new(ScanExec::new(spec)))
     }
+}
+
+/// Whether the plan reads nothing but short stretches of tables.
+pub(super) fn reads_little(plan: &LogicalPlan, context: &Context) -> Result<bool> {
+    let is_long = |scan: &TableScan| {
+        Provider::of(scan).is_none_or(|Provider { table, .. }| {
+            let (restrictions, _) = pushdown::restrictions(&table.schema, &scan.filters);
+            !context.snapshot(&table).is_short(&restrictions.select(&table.schema).ranges)
+        })
+    };
+    let walk = plan.apply_with_subqueries(|plan| match plan {
+        LogicalPlan::TableScan(scan) if is_long(scan) => Ok(TreeNodeRecursion::Stop),
+        _ => Ok(TreeNodeRecursion::Continue),
+    });
+    Ok(walk? == TreeNodeRecursion::Continue)
 }
 
 #[async_trait]

@@ -10,11 +10,11 @@ use barrow_engine::{Batch, Filter, Output, Role, ScalarType, Schema};
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use datafusion::logical_expr::{BinaryExpr, ColumnarValue, Expr, Operator};
 use datafusion::physical_expr::PhysicalExpr;
 
 use super::literals::comparison_of;
-use super::ordering;
+use super::{comparison, ordering};
 use crate::direct::output_field;
 use crate::restriction::{Comparison, Restrictions};
 use crate::value::Value;
@@ -174,6 +174,9 @@ impl Filter for Predicate {
         for (expr, is_guarded) in &self.conjuncts {
             let result = match selected.as_ref().filter(|_| *is_guarded) {
                 Some(selected) => expr.evaluate_selection(&batch, selected)?,
+                None if let Some(holds) = comparison::select(expr, &batch) => {
+                    ColumnarValue::Array(Arc::new(holds))
+                }
                 None => expr.evaluate(&batch)?,
             };
             let result = result

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, Int64Array};
 use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Int64Type};
 use arrow::error::ArrowError;
+use barrow_engine::vectorized;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::{
@@ -70,7 +71,7 @@ fn exact_sum(values: &[i64]) -> i128 {
     // The halves cannot overflow within a batch, and add up in vector registers.
     let halves =
         |(high, low): (i64, i64), value: &i64| (high + (value >> 32), low + (value & 0xffff_ffff));
-    let (high, low) = values.iter().fold((0, 0), halves);
+    let (high, low) = vectorized(|| values.iter().fold((0, 0), halves));
     (i128::from(high) << 32) + i128::from(low)
 }
 

@@ -190,6 +190,15 @@ impl Session {
                 select(&direct.schema, Source::Scan(execution.scan(direct, false)?.into()))
             }
             Plan::Lookup(lookup) => select(lookup.schema(), Source::Batch(lookup.run(&execution)?)),
+            Plan::Totals(totals) => select(
+                &totals.schema,
+                match totals.run(&execution)? {
+                    Some(row) => Source::Batch(row),
+                    None => {
+                        Source::Query(execution.start(totals.query(&execution)?, self.own_seq)?)
+                    }
+                },
+            ),
             Plan::Query(query) => {
                 select(&query.schema, Source::Query(execution.start(query, self.own_seq)?))
             }

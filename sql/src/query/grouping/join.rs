@@ -79,7 +79,7 @@ fn combining(partial: &Expr, column: Expr, input: &LogicalPlan) -> Option<Expr> 
     match (func.name(), partial.get_type(input.schema()).ok()?) {
         _ if !order_by.is_empty() || !args.iter().all(is_plain) => None,
         ("count" | "checked_sum", _) => Some(checked_sum().call(vec![column])),
-        ("min" | "max" | "float_min" | "float_max", _) | ("sum", DataType::Float64) => {
+        ("min" | "max" | "own_min" | "own_max", _) | ("sum", DataType::Float64) => {
             Some(func.call(vec![column]))
         }
         _ => None,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
@@ -11,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::protocol;
 use crate::query::checked::Checked;
-use crate::query::extremes::float_extreme;
+use crate::query::extremes::own_extreme;
+use crate::query::floats;
 use crate::query::functions::{self, Kind};
 use crate::query::sum::checked_sum;
 
@@ -50,7 +52,10 @@ pub(super) fn register(definitions: &[Definition], state: &mut SessionState) -> 
     for definition in definitions {
         state.register_udf(definition.build())?;
     }
-    for aggregate in [checked_sum(), float_extreme(min_udaf()), float_extreme(max_udaf())] {
+    for data_type in [DataType::Float32, DataType::Float64] {
+        state.register_udf(floats::canonical(data_type))?;
+    }
+    for aggregate in [checked_sum(), own_extreme(min_udaf()), own_extreme(max_udaf())] {
         state.register_udaf(aggregate)?;
     }
     Ok(())
