@@ -17,7 +17,7 @@ pub use crate::key_bytes::Key;
 use crate::key_part::PART;
 use crate::schema::Schema;
 
-pub const KEY_BYTES_MAX: usize = 65_535;
+pub(crate) const KEY_BYTES_MAX: usize = 65_535;
 const AFTER_ALL: u8 = 0xff;
 
 #[inline]
