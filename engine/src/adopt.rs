@@ -1,7 +1,7 @@
 //! Making a database's tables those of some [`Definitions`].
 //!
 //! A [`Table`]'s definition never changes. Altering one puts another in its place, with the same
-//! files, and whoever still holds the old one can read it but is refused any write.
+//! files, and whoever still holds the old one is refused any write or new snapshot.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -17,7 +17,7 @@ use crate::manifest::TableEntry;
 use crate::schema::{TableId, TableOptions};
 use crate::segment::SegmentEntry;
 use crate::snapshot::Snapshot;
-use crate::table::Table;
+use crate::table::{Contents, Files, Table};
 use crate::time::SeqNo;
 use crate::view;
 
@@ -57,7 +57,13 @@ impl Core {
         definitions: &Definitions,
         fill: Option<(TableId, Fill)>,
     ) -> Result<()> {
+        // No crash may keep this and lose a commit from before it, such as a dropped table's copy.
+        self.log.sync_through(self.log.appended())?;
         self.replace_tables(definitions, fill)?;
+        if self.reserve.renew().is_err() {
+            // Much of a dropped table may be in the logs. The background tries again if this fails.
+            let _ = self.release_logs();
+        }
         let (catalog, mut retuned) = (self.catalog.load_full(), Vec::new());
         for (id, definition, options) in definitions.given() {
             match catalog.table(id) {
@@ -135,11 +141,12 @@ impl Core {
         let catalog = self.catalog.load();
         for (table, writer) in tables.iter().zip(&mut writers) {
             writer.has_views = !catalog.views_of(table).is_empty();
-            if catalog.lists(table) {
-                continue;
-            }
-            table.is_retired.store(true, Ordering::Release);
-            let contents = table.contents.read().clone();
+            table.is_retired.store(!catalog.lists(table), Ordering::Release);
+        }
+        // The plans that an idle session keeps would otherwise hold on to their disk and memory.
+        for table in tables.iter().filter(|table| !catalog.lists(table)) {
+            let contents =
+                std::mem::replace(&mut *table.contents.write(), Contents::of(Files::default()));
             if catalog.table(table.id).is_none() {
                 self.discard_files(&contents.files, |_| true);
             }
@@ -157,7 +164,8 @@ impl Core {
         let snapshot = self.snapshot_at(source, self.log.appended(), self.options.clock.now());
         // No crash may keep the segment and lose a commit that it was made from.
         self.log.sync_through(snapshot.seq)?;
-        let table = Table::new(entry.clone(), Vec::new(), None, &self.cache, source.block_rows);
+        let table =
+            Table::new(entry.clone(), Default::default(), None, &self.cache, source.block_rows);
         let table = Arc::new(table);
         let mut changes = Changes::new(self, &table, Vec::new());
         write(&snapshot, &mut changes)?;

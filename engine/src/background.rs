@@ -33,7 +33,7 @@ struct State {
     /// Rises whenever there may be new work.
     events: u64,
     /// Why the last flush, and the last compaction, failed.
-    failures: [Option<String>; 2],
+    failures: [Option<Error>; 2],
 }
 
 impl Maintenance {
@@ -67,14 +67,16 @@ pub(crate) fn start(core: &Arc<Core>, threads: &mut Vec<JoinHandle<()>>) -> Resu
         let thread = thread::Builder::new().name(name.into()).spawn(move || work(&shared));
         thread.at(&core.directory.root).map(|thread| threads.push(thread))
     };
-    spawn("barrow-sync", |core| while core.log.serve_waiters(SYNC_INTERVAL).is_ok() {})?;
+    spawn("barrow-sync", |core| match core.log.serve_waiters(SYNC_INTERVAL) {
+        Error::Closed => {}
+        reason => tracing::error!("{reason}"),
+    })?;
     spawn("barrow-flush", |core| core.repeat(0, Core::flush_what_is_due))?;
-    // With two, a long compaction does not hold up the other tables'.
     let compact = |core: &Core| {
         yield_to_requests();
         core.repeat(1, Core::compact_what_is_due);
     };
-    spawn("barrow-compact", compact).and_then(|()| spawn("barrow-compact", compact))
+    (0..core.options.compaction_threads).try_for_each(|_| spawn("barrow-compact", compact))
 }
 
 /// Lowers the calling thread's priority, so that it gives way to threads that answer clients.
@@ -95,12 +97,13 @@ impl Engine {
 impl Core {
     fn repeat(&self, job: usize, work: fn(&Self) -> Result<()>) {
         let Maintenance { state, changed, .. } = &self.maintenance;
-        while self.maintenance.check_running().is_ok() {
+        while self.maintenance.check_running().and(self.log.check_running()).is_ok() {
             let events = state.lock().events;
-            let failure = work(self).err().filter(|error| !matches!(error, Error::Closed));
+            let done = self.directory.stopping_on_panic(|| work(self));
+            let failure =
+                done.err().filter(|error| !matches!(error, Error::Closed | Error::Stopped(_)));
             let mut state = state.lock();
-            let failure = failure.map(|error| error.to_string());
-            if let Some(failure) = failure.as_ref().filter(|_| failure != state.failures[job]) {
+            if let Some(failure) = failure.as_ref().filter(|_| state.failures[job].is_none()) {
                 tracing::error!("background work failed and will be tried again: {failure}");
             }
             state.failures[job] = failure;
@@ -118,7 +121,15 @@ impl Core {
 
     fn flush_what_is_due(&self) -> Result<()> {
         self.log.roll(LOG_FILE_BYTES.min(self.budget.memtable_bytes))?;
-        let overdue = self.seal_overdue_logs()?;
+        // Segments take less room than the logs that they free. And making room on a full disk
+        // takes a flush, so what is left to flush must stay small.
+        let memtable_bytes = self.maintenance.memtable_bytes.load(Ordering::Relaxed) as u64;
+        let overdue = match self.reserve.renew() {
+            Ok(()) if memtable_bytes <= self.directory.free_bytes() / 2 => {
+                self.seal_overdue_logs()?
+            }
+            _ => self.reserve.lend(|| self.log.seal_through(ServerTime::NEVER))?,
+        };
         let table_count = self.catalog.load().tables.len();
         self.for_each_table(|table| {
             // This thread serves all tables, so it does not wait for a long statement on one.
@@ -182,7 +193,7 @@ impl Core {
 
     /// Removes every commit so far from the logs.
     pub fn release_logs(&self) -> Result<()> {
-        let last = self.log.seal_through(ServerTime::NEVER)?;
+        let last = self.reserve.lend(|| self.log.seal_through(ServerTime::NEVER))?;
         let is_held =
             || self.log.backlog().is_some_and(|(oldest_ends_at, _)| oldest_ends_at <= last);
         // Once is enough, unless a table is altered meanwhile.
@@ -199,13 +210,12 @@ impl Core {
     }
 
     fn compact_what_is_due(&self) -> Result<()> {
-        self.for_each_table(|table| self.compact_if_due(table))?;
         // Not being able to remove a file is no reason to refuse writes, and was logged at first.
         let _ = self.directory.remove_leftovers();
-        Ok(())
+        self.for_each_table(|table| self.compact_if_due(table))
     }
 
-    fn is_behind(&self, table: &Table) -> bool {
+    pub fn is_behind(&self, table: &Table) -> bool {
         self.maintenance.memtable_bytes.load(Ordering::Relaxed) > self.budget.all_memtables_bytes
             || table.contents.read().files.segments.len() > SEGMENTS_MAX
     }
@@ -220,8 +230,11 @@ impl Core {
             while self.is_behind(table) {
                 table.check_current()?;
                 self.maintenance.check_running()?;
-                if let Some(failure) = state.failures.iter().flatten().next() {
-                    return Err(Error::Backlogged(failure.clone()));
+                self.log.check_running()?;
+                match state.failures.iter().flatten().next() {
+                    Some(Error::DiskFull(path)) => return Err(Error::DiskFull(path.clone())),
+                    Some(failure) => return Err(Error::Backlogged(failure.to_string())),
+                    None => {}
                 }
                 self.maintenance.changed.wait_for(&mut state, CHECK_INTERVAL);
             }

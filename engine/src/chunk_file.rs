@@ -123,7 +123,7 @@ impl ChunkWriter {
         self.buffer.clear();
         // Runs are scratch: no crash needs them.
         if self.written - self.synced >= sync_after_bytes && self.unlisted.kind != FileKind::Run {
-            self.file.sync().at(&self.path)?;
+            self.unlisted.directory.synced(self.file.sync(), &self.path)?;
             self.synced = self.written;
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::catalog::FileChange;
+use crate::cell::{Cell, Cells};
 use crate::changes::Changes;
 use crate::engine::Core;
 use crate::error::Result;
@@ -13,9 +13,11 @@ use crate::key::KeyRange;
 use crate::log::PREFIX_BYTES;
 use crate::memtable::Memtable;
 use crate::mutation::{self, Mutation};
+use crate::row;
 use crate::scan::{self, Hint};
 use crate::schema::ColumnSet;
 use crate::span::Level;
+use crate::switch::FileChange;
 use crate::table::Table;
 use crate::time::{SeqNo, Timestamp};
 use crate::write::TableWrite;
@@ -34,10 +36,36 @@ pub(crate) fn apply(
     if bytes <= core.budget.logged_commit_bytes
         && tables.iter().all(|table| table.changes.fits_log())
     {
-        as_record(core, tables, last_timestamp)
+        core.reserve.lend(|| {
+            check_room(core, tables)?;
+            as_record(core, tables, last_timestamp)
+        })
     } else {
         core.blocking(|| as_segments(core, tables))
     }
+}
+
+#[inline]
+fn check_room(core: &Core, tables: &[TableWrite]) -> Result<()> {
+    match core.reserve.is_spent() {
+        true => core.blocking(|| core.reserve.admit(only_deletes(tables))),
+        false => Ok(()),
+    }
+}
+
+fn only_deletes(tables: &[TableWrite]) -> bool {
+    let is_delete = |mutation| match mutation {
+        Mutation::Span(_) => true,
+        Mutation::Row { row, .. } => {
+            let mut cells = Cells::new();
+            row::decode(row, &mut cells).is_ok() && cells.iter().all(Cell::is_deleted)
+        }
+    };
+    let mut bases = tables.iter().map(|held| &held.changes).filter(|it| it.table.view.is_none());
+    bases.all(|changes| {
+        changes.segments.iter().all(|new| new.segment.summary.rows == 0)
+            && mutation::decode(changes.body()).flatten().all(|(_, mutation)| is_delete(mutation))
+    })
 }
 
 /// One table's share of a record.
@@ -71,8 +99,9 @@ fn as_record(core: &Core, tables: &mut [TableWrite], last_timestamp: Timestamp) 
     }
     let (first, others) = tables.split_first_mut().expect("some table has changes");
     let record = &mut first.changes.record;
+    let own_bytes = record.len();
     others.iter().for_each(|other| record.extend_from_slice(&other.changes.record[PREFIX_BYTES..]));
-    let seq = core.log.append(record, last_timestamp, |seq, mut rest| {
+    let appended = core.log.append(record, last_timestamp, |seq, mut rest| {
         for Share { table, memtable, len, max_timestamp, covers_all, .. } in &shares {
             let body;
             (body, rest) = rest.split_at(*len);
@@ -83,7 +112,9 @@ fn as_record(core: &Core, tables: &mut [TableWrite], last_timestamp: Timestamp) 
             update_hints(table, seq, body, *covers_all)?;
         }
         Ok(())
-    })?;
+    });
+    // It may be tried again.
+    let seq = appended.inspect_err(|_| record.truncate(own_bytes))?;
     for share in &shares {
         core.note_memtable_growth(share.bytes_before, share.memtable.bytes());
     }
@@ -92,6 +123,7 @@ fn as_record(core: &Core, tables: &mut [TableWrite], last_timestamp: Timestamp) 
 
 fn as_segments(core: &Core, tables: &mut [TableWrite]) -> Result<SeqNo> {
     tables.iter_mut().try_for_each(|held| held.changes.move_to_segment())?;
+    check_room(core, tables)?;
     // No crash may keep this and lose a commit from before it.
     let seq = core.log.appended();
     core.log.sync_through(seq)?;

@@ -1,15 +1,22 @@
-//! The files of a data directory: their names, and the header that each starts with.
+//! The files of a data directory: their names, the header that each starts with, and whether the
+//! disk under them can still be trusted.
 
 use std::io;
+use std::io::ErrorKind::{
+    InvalidInput, NotFound, PermissionDenied, ReadOnlyFilesystem, UnexpectedEof, Unsupported,
+    WouldBlock,
+};
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{At, Error, Result};
 use crate::fs::Fs;
+use crate::manifest::{DRAFT_NAME, NAME as MANIFEST_NAME};
 
 const FORMAT_VERSION: u32 = 1;
 pub(crate) const LOCK_NAME: &str = "LOCK";
@@ -56,14 +63,27 @@ impl FileKind {
     }
 
     pub fn check_header(self, bytes: &[u8], path: &Path) -> Result<()> {
-        let version =
-            bytes.strip_prefix(self.extension_and_magic().1).and_then(<[u8]>::first_chunk);
-        match version.map(|version| u32::from_le_bytes(*version)) {
-            Some(FORMAT_VERSION) => Ok(()),
-            Some(version) => Err(Error::UnknownFormat { path: path.to_owned(), version }),
-            None => Err(Error::corrupt(path, "its header is wrong")),
-        }
+        check_version(bytes, path)?;
+        let is_right = bytes.starts_with(&self.header());
+        is_right.then_some(()).ok_or_else(|| Error::corrupt(path, "its header is wrong"))
     }
+}
+
+/// Fails if `bytes` start as a file of any kind does, but with another version.
+pub(crate) fn check_version(bytes: &[u8], path: &Path) -> Result<()> {
+    let header = bytes.get(..HEADER_BYTES).filter(|header| header.starts_with(b"BARROW"));
+    match header.and_then(<[u8]>::last_chunk).map(|version| u32::from_le_bytes(*version)) {
+        None | Some(FORMAT_VERSION) => Ok(()),
+        Some(version) => Err(Error::UnknownFormat { path: path.to_owned(), version }),
+    }
+}
+
+/// The numbered files, in order of their numbers.
+pub(crate) fn list(fs: &dyn Fs, root: &Path) -> Result<Vec<(FileKind, FileId)>> {
+    let names = fs.list(root).at(root)?;
+    let mut files: Vec<_> = names.iter().filter_map(|name| FileKind::parse_name(name)).collect();
+    files.sort_by_key(|(_, id)| *id);
+    Ok(files)
 }
 
 pub(crate) struct Directory {
@@ -72,6 +92,8 @@ pub(crate) struct Directory {
     pub next_file_id: AtomicU64,
     /// Files that should be gone, but could not be removed.
     leftovers: Mutex<Vec<PathBuf>>,
+    /// Why nothing more may be written.
+    stopped: OnceLock<String>,
 }
 
 impl Directory {
@@ -81,6 +103,7 @@ impl Directory {
             root: root.to_owned(),
             next_file_id: 0.into(),
             leftovers: Mutex::default(),
+            stopped: OnceLock::new(),
         })
     }
 
@@ -92,9 +115,7 @@ impl Directory {
     pub fn lock(&self) -> Result<Box<dyn Send + Sync>> {
         let path = self.root.join(LOCK_NAME);
         match self.fs.lock(&path) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                Err(Error::Locked(self.root.clone()))
-            }
+            Err(error) if error.kind() == WouldBlock => Err(Error::Locked(self.root.clone())),
             lock => lock.at(&path),
         }
     }
@@ -103,17 +124,85 @@ impl Directory {
         FileId(self.next_file_id.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// The numbered files, in order of their numbers.
     pub fn list(&self) -> Result<Vec<(FileKind, FileId)>> {
-        let names = self.fs.list(&self.root).at(&self.root)?;
-        let mut files: Vec<_> =
-            names.iter().filter_map(|name| FileKind::parse_name(name)).collect();
-        files.sort_by_key(|(_, id)| *id);
-        Ok(files)
+        list(&*self.fs, &self.root)
     }
 
+    /// Looks at every file, since an open removes some and leaves others unread.
+    pub fn check_versions(&self) -> Result<()> {
+        let is_ours = |name: &&String| {
+            FileKind::parse_name(name).is_some()
+                || [MANIFEST_NAME, DRAFT_NAME].contains(&name.as_str())
+                || name.ends_with(".hints")
+        };
+        for name in self.fs.list(&self.root).at(&self.root)?.iter().filter(is_ours) {
+            let path = self.root.join(name);
+            match self.fs.open(&path).and_then(|file| file.read_at(0, HEADER_BYTES)) {
+                Err(error) if matches!(error.kind(), NotFound | UnexpectedEof) => {}
+                header => check_version(&header.at(&path)?, &path)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Without limit, if the file system does not say.
+    pub fn free_bytes(&self) -> u64 {
+        self.fs.space(&self.root).map_or(u64::MAX, |space| space.free_bytes)
+    }
+
+    /// Makes the names of its files durable.
     pub fn sync(&self) -> Result<()> {
-        self.fs.sync_dir(&self.root).at(&self.root)
+        self.fs.sync_dir(&self.root).at(&self.root).map_err(|error| self.stop(error))
+    }
+
+    /// Makes its own name durable, and those of its parents, whoever created them.
+    pub fn sync_parents(&self) -> Result<()> {
+        for parent in self.fs.real_path(&self.root).at(&self.root)?.ancestors().skip(1) {
+            match self.fs.sync_dir(parent) {
+                // It is somebody else's, or on another kind of file system.
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        PermissionDenied | ReadOnlyFilesystem | InvalidInput | Unsupported
+                    ) => {}
+                synced => synced.at(parent)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the result of syncing a new file. Want of space costs only that file, which nothing
+    /// needs yet. Any other failure stops all writes.
+    pub fn synced(&self, result: io::Result<()>, path: &Path) -> Result<()> {
+        result.at(path).map_err(|error| match error {
+            Error::DiskFull(_) => error,
+            _ => self.stop(error),
+        })
+    }
+
+    /// Refuses all further writes, because of `error`.
+    #[cold]
+    pub fn stop(&self, error: Error) -> Error {
+        let _ = self.stopped.set(error.to_string());
+        match error {
+            // That would promise that nothing was changed, and that making room is enough.
+            Error::DiskFull(path) => Error::Io { path, source: io::ErrorKind::StorageFull.into() },
+            other => other,
+        }
+    }
+
+    /// For work that a panic could leave half done.
+    #[inline]
+    pub fn stopping_on_panic(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
+            let _ = self.stopped.set("a bug cut a write short".into());
+            self.check_running()
+        })
+    }
+
+    #[inline]
+    pub fn check_running(&self) -> Result<()> {
+        self.stopped.get().map_or(Ok(()), |reason| Err(Error::Stopped(reason.clone())))
     }
 
     /// For files that the manifest does not list. If this fails, it is tried again later.
@@ -137,7 +226,7 @@ impl Directory {
     /// Succeeds too if there is no such file.
     pub fn remove(&self, path: &Path) -> Result<()> {
         match self.fs.remove(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            Err(error) if error.kind() == NotFound => Ok(()),
             removed => removed.at(path),
         }
     }

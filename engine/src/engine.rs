@@ -18,6 +18,7 @@ use crate::log::Log;
 use crate::options::{Budget, Options};
 use crate::recovery;
 use crate::replication::SetState;
+use crate::reserve::Reserve;
 use crate::row::Base;
 use crate::scan::Scan;
 use crate::snapshot::Snapshot;
@@ -39,6 +40,7 @@ pub(crate) struct Core {
     pub directory: Arc<Directory>,
     pub cache: Arc<Cache>,
     pub log: Log,
+    pub reserve: Reserve,
     pub catalog: ArcSwap<Catalog>,
     pub catalog_version: AtomicU64,
     /// Taken before any table's locks.
@@ -77,6 +79,11 @@ impl Engine {
         (&self.core.directory.fs, &self.core.directory.root)
     }
 
+    /// Fails if no write can succeed before it is opened again, as after a failed sync.
+    pub fn check_writable(&self) -> Result<()> {
+        self.core.maintenance.check_running().and(self.core.log.check_running())
+    }
+
     /// The last commit so far, durable yet or not.
     pub fn last_commit(&self) -> SeqNo {
         self.core.log.appended()
@@ -87,13 +94,15 @@ impl Engine {
         self.core.next_base(1).timestamp
     }
 
-    /// Shows every durable commit, and those through `own` in any case.
-    pub fn snapshot(&self, table: &Arc<Table>, own: SeqNo) -> Snapshot {
-        self.core.snapshot_at(table, own, self.now())
+    /// Shows every durable commit, and those through `own` in any case. Fails if the table has been
+    /// altered or dropped, since it then holds nothing.
+    #[inline]
+    pub fn snapshot(&self, table: &Arc<Table>, own: SeqNo) -> Result<Snapshot> {
+        let snapshot = self.core.snapshot_at(table, own, self.now());
+        table.check_current().map(|()| snapshot)
     }
 
-    /// The same for several tables at one moment. Fails if one has been altered or dropped, since
-    /// that one would lack the latest commits.
+    /// The same for several tables at one moment.
     pub fn snapshots(&self, tables: &[Arc<Table>], own: SeqNo) -> Result<Vec<Snapshot>> {
         let now = self.now();
         let snapshots =

@@ -21,6 +21,8 @@ pub enum Error {
     UnknownFormat { path: PathBuf, version: u32 },
     #[error("could not access {}: {source}", path.display())]
     Io { path: PathBuf, source: io::Error },
+    #[error("no space is left on the disk for {}", .0.display())]
+    DiskFull(PathBuf),
     /// After a failed sync nobody knows what the disk holds, so only a reopen can tell.
     #[error("writes are stopped until the database is reopened: {0}")]
     Stopped(String),
@@ -102,7 +104,12 @@ pub(crate) trait At<T> {
 
 impl<T> At<T> for io::Result<T> {
     fn at(self, path: &Path) -> Result<T> {
-        self.map_err(|source| Error::Io { path: path.to_owned(), source })
+        self.map_err(|source| match source.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                Error::DiskFull(path.to_owned())
+            }
+            _ => Error::Io { path: path.to_owned(), source },
+        })
     }
 }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::backup::Backups;
-use crate::catalog::Account;
+use crate::catalog::{Account, DEFAULT_KEYSPACE};
 use crate::directory::{Directory, FileId, FileKind, HEADER_BYTES};
 use crate::error::{At, Error, Result};
 use crate::history::HistoryListing;
@@ -57,6 +57,25 @@ pub(crate) struct TableEntry {
 }
 
 impl Manifest {
+    /// That of a new database.
+    pub fn empty() -> Self {
+        Self {
+            // The log takes a seq of zero for blank space.
+            flushed: SeqNo::FIRST,
+            log_end: LogEnd::BEFORE_ANY,
+            last_timestamp: Timestamp(0),
+            next_file_id: 1,
+            next_table_id: 1,
+            revision: 0,
+            membership: None,
+            keyspaces: [DEFAULT_KEYSPACE.to_owned()].into(),
+            types: Vec::new(),
+            roles: BTreeMap::new(),
+            tables: Vec::new(),
+            backups: Backups::default(),
+        }
+    }
+
     pub fn read(directory: &Directory) -> Result<Option<Self>> {
         let path = directory.root.join(NAME);
         let bytes = match directory.fs.open(&path) {
@@ -90,22 +109,35 @@ impl Manifest {
             .collect()
     }
 
-    /// Changes nothing that an open would see.
-    pub fn write_draft(&self, directory: &Directory) -> Result<()> {
+    pub fn encode(&self) -> Vec<u8> {
         let json = serde_json::to_vec(self).expect("the manifest is plain data");
-        let checksum = crc32fast::hash(&json).to_le_bytes();
-        let path = directory.root.join(DRAFT_NAME);
-        let file = directory.fs.create(&path).at(&path)?;
-        file.append(&[&FileKind::Manifest.header(), &json, &checksum[..]].concat()).at(&path)?;
-        file.sync().at(&path)?;
-        // The names of the files that it lists must be durable before it is.
-        directory.sync()
+        [&FileKind::Manifest.header(), &json, &crc32fast::hash(&json).to_le_bytes()[..]].concat()
     }
 
-    /// The atomic switch. If this fails, either manifest may be the one that survives.
+    /// Changes nothing that an open would see. Returns its size.
+    pub fn write_draft(&self, directory: &Directory) -> Result<usize> {
+        let (bytes, path) = (self.encode(), directory.root.join(DRAFT_NAME));
+        let file = directory.fs.create(&path).at(&path)?;
+        (file.append(&bytes).at(&path))
+            .and_then(|()| directory.synced(file.sync(), &path))
+            .inspect_err(|_| drop(directory.remove(&path)))?;
+        // The names of the files that it lists must be durable before it is.
+        directory.sync().map(|()| bytes.len())
+    }
+
+    /// Makes it the first manifest of a directory.
+    pub fn found(&self, directory: &Directory) -> Result<()> {
+        directory.sync_parents()?;
+        self.write_draft(directory)?;
+        Self::publish_draft(directory)
+    }
+
+    /// The atomic switch. If this fails, either manifest may be the one that survives, and so
+    /// writes stop.
     pub fn publish_draft(directory: &Directory) -> Result<()> {
         let path = directory.root.join(NAME);
-        directory.fs.rename(&directory.root.join(DRAFT_NAME), &path).at(&path)?;
+        let renamed = directory.fs.rename(&directory.root.join(DRAFT_NAME), &path).at(&path);
+        renamed.map_err(|error| directory.stop(error))?;
         directory.sync()
     }
 }

@@ -1,7 +1,11 @@
 use std::sync::Arc;
 
+use crate::error::{Error, Result};
 use crate::fs::{Fs, OsFs};
 use crate::time::{Clock, SystemClock};
+
+const BLOCK_ROWS_MAX: usize = 1 << 15;
+const TIER_SEGMENTS_MAX: usize = 16;
 
 #[derive(Clone)]
 pub struct Options {
@@ -13,6 +17,14 @@ pub struct Options {
     pub memtable_bytes: usize,
     /// Entries in a block, from 1 to 32,768.
     pub block_rows: usize,
+    /// So many segments of a similar size are merged into one, from 2 to 16.
+    pub tier_segments: usize,
+    /// Disk space that is set aside for deleting and dropping once the disk is full.
+    pub reserve_bytes: u64,
+    /// The most parts that one query is split into.
+    pub query_threads: usize,
+    /// With two, a long compaction does not hold up the other tables'.
+    pub compaction_threads: usize,
     /// Without background threads, flushes and compactions happen only when called for.
     pub background: bool,
     /// Shows the database as it is at the open, beside any process that writes to it.
@@ -29,6 +41,10 @@ impl Default for Options {
             memory_limit_bytes: 4 << 30,
             memtable_bytes: 64 << 20,
             block_rows: 4096,
+            tier_segments: 4,
+            reserve_bytes: 1 << 20,
+            query_threads: std::thread::available_parallelism().map_or(1, usize::from),
+            compaction_threads: 2,
             background: true,
             read_only: false,
             run_blocking: |work| work(),
@@ -37,6 +53,19 @@ impl Default for Options {
 }
 
 impl Options {
+    pub(crate) fn check(&self) -> Result<()> {
+        let problem = if !(1..=BLOCK_ROWS_MAX).contains(&self.block_rows) {
+            format!("block_rows must be from 1 to {BLOCK_ROWS_MAX}")
+        } else if !(2..=TIER_SEGMENTS_MAX).contains(&self.tier_segments) {
+            format!("tier_segments must be from 2 to {TIER_SEGMENTS_MAX}")
+        } else if self.query_threads == 0 || self.compaction_threads == 0 {
+            "query_threads and compaction_threads must be at least 1".into()
+        } else {
+            return Ok(());
+        };
+        Err(Error::Invalid(problem))
+    }
+
     /// The part of the memory limit that the engine leaves to queries.
     pub fn query_memory_bytes(&self) -> usize {
         (self.memory_limit_bytes / 4).max(4 << 20)

@@ -8,48 +8,52 @@ use std::sync::atomic::Ordering;
 
 use crate::background::Maintenance;
 use crate::cache::Cache;
-use crate::catalog::{Catalog, DEFAULT_KEYSPACE};
+use crate::catalog::Catalog;
 use crate::cell::{Cell, Cells};
 use crate::directory::{Directory, FileKind};
 use crate::engine::Core;
 use crate::error::{At, Error, Result};
 use crate::fs;
-use crate::log::{Log, LogEnd, Record};
+use crate::log::{Log, Record, Replay};
 use crate::manifest::Manifest;
 use crate::mutation::{self, Mutation};
 use crate::options::{Budget, Options};
 use crate::replication::SetState;
-use crate::schema::TableId;
-
+use crate::reserve::Reserve;
 use crate::row;
+use crate::schema::TableId;
 use crate::table::Table;
-use crate::time::{SeqNo, Timestamp};
-
-const BLOCK_ROWS_MAX: usize = 1 << 15;
+use crate::time::Timestamp;
 
 /// A record that was being appended can look like damage, but not time after time.
 const LOG_READ_ATTEMPTS: usize = 3;
 
 pub(crate) fn open(path: &Path, options: Options) -> Result<Core> {
-    if !(1..=BLOCK_ROWS_MAX).contains(&options.block_rows) {
-        return Err(Error::Invalid(format!("block_rows must be from 1 to {BLOCK_ROWS_MAX}")));
-    }
+    options.check()?;
     if options.read_only {
-        reading(path, &options, |directory, manifest, share| {
+        let (core, replay) = reading(path, &options, |directory, manifest, share| {
             load(directory, manifest, &options, share)
-        })
+        })?;
+        warn_of(&replay);
+        Ok(core)
     } else {
         open_to_write(&Directory::new(options.fs.clone(), path), &options)
     }
 }
 
+fn warn_of(replay: &Replay) {
+    replay.torn.iter().for_each(|torn| tracing::warn!("{torn}"));
+    replay.flaws.iter().for_each(|flaw| tracing::warn!("{flaw}; no commit is lost"));
+}
+
+/// Changes no file before it has read all that it needs.
 fn open_to_write(directory: &Arc<Directory>, options: &Options) -> Result<Core> {
-    let path = &directory.root;
-    options.fs.create_dir(path).at(path)?;
+    options.fs.create_dir(&directory.root).at(&directory.root)?;
+    directory.check_versions()?;
     let lock = directory.lock()?;
     let manifest = match Manifest::read(directory)? {
         Some(manifest) => manifest,
-        None => create(directory)?,
+        None => Manifest::empty().found(directory).map(|()| Manifest::empty())?,
     };
     // A crash of the process alone may have left the manifest's new name unsynced, and files are
     // about to be removed on its word.
@@ -59,12 +63,15 @@ fn open_to_write(directory: &Arc<Directory>, options: &Options) -> Result<Core> 
     let next_file_id = on_disk.last().map_or(0, |(_, id)| id.0 + 1).max(manifest.next_file_id);
     directory.next_file_id.store(next_file_id, Ordering::Relaxed);
     let (listed, logs) = (manifest.files(), manifest.logs());
-    let core = load(directory, manifest, options, lock)?;
-    for (kind, id) in
-        on_disk.into_iter().filter(|(kind, id)| *kind != FileKind::Log && !listed.contains(id))
-    {
-        directory.discard(kind, id);
+    let (mut core, replay) = load(directory, manifest, options, lock)?;
+    warn_of(&replay);
+    for (kind, id) in on_disk {
+        if kind != FileKind::Log && !listed.contains(&id) {
+            directory.discard(kind, id);
+        }
     }
+    core.reserve = Reserve::open(directory, options.reserve_bytes);
+    core.log = core.reserve.lend(|| Log::resume(directory, &replay, logs.1))?;
     core.log.trim(logs);
     Ok(core)
 }
@@ -92,12 +99,13 @@ pub(crate) fn reading<T>(
     }
 }
 
+/// Changes nothing, and gives a database that can only be read.
 pub(crate) fn load(
     directory: &Arc<Directory>,
     manifest: Manifest,
     options: &Options,
     lock: Box<dyn Send + Sync>,
-) -> Result<Core> {
+) -> Result<(Core, Replay)> {
     let logs = manifest.logs();
     let budget = Budget::new(options);
     let cache = Arc::new(Cache::new(budget.cache_bytes as u64));
@@ -114,17 +122,18 @@ pub(crate) fn load(
     let tables: HashMap<TableId, &Table> =
         catalog.tables.values().map(|table| (table.id, &**table)).collect();
     let mut last_timestamp = manifest.last_timestamp;
-    let log = Log::recover(directory, logs, options.read_only, |record| {
+    let replay = Replay::run(directory, logs, |record| {
         last_timestamp = last_timestamp.max(record.timestamp);
-        replay(record, &tables)
+        apply(record, &tables)
     })?;
     let memtable_bytes = tables.values().map(|table| table.contents.read().active.bytes()).sum();
-    Ok(Core {
+    let core = Core {
         options: options.clone(),
         budget,
         directory: directory.clone(),
         cache,
-        log,
+        log: Log::read_only(directory, &replay, logs.1),
+        reserve: Reserve::none(directory),
         set: SetState::new(catalog.membership.as_ref()),
         catalog: Arc::new(catalog).into(),
         catalog_version: 0.into(),
@@ -137,31 +146,11 @@ pub(crate) fn load(
         maintenance: Maintenance::new(memtable_bytes),
         large_sorts: 0.into(),
         _directory_lock: lock,
-    })
-}
-
-fn create(directory: &Directory) -> Result<Manifest> {
-    let manifest = Manifest {
-        // The log takes a seq of zero for blank space.
-        flushed: SeqNo(1),
-        log_end: LogEnd::BEFORE_ANY,
-        last_timestamp: Timestamp(0),
-        next_file_id: 1,
-        next_table_id: 1,
-        revision: 0,
-        membership: None,
-        keyspaces: [DEFAULT_KEYSPACE.to_owned()].into(),
-        types: Vec::new(),
-        roles: Default::default(),
-        tables: Vec::new(),
-        backups: Default::default(),
     };
-    manifest.write_draft(directory)?;
-    Manifest::publish_draft(directory)?;
-    Ok(manifest)
+    Ok((core, replay))
 }
 
-fn replay(record: &Record, tables: &HashMap<TableId, &Table>) -> Result<()> {
+fn apply(record: &Record, tables: &HashMap<TableId, &Table>) -> Result<()> {
     for mutation in mutation::decode(record.body) {
         let (id, mutation) = mutation?;
         let Some(table) = tables.get(&id) else { continue };

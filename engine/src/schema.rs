@@ -10,7 +10,7 @@ use crate::scalar::ScalarType;
 use crate::time::ServerTime;
 use crate::types::ColumnType;
 
-pub const COLUMNS_MAX: usize = 1600;
+const COLUMNS_MAX: usize = 1600;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableId(pub(crate) u64);
@@ -33,7 +33,7 @@ impl ColumnId {
     pub const MARKER: Self = Self(1);
     const FIRST_DECLARED: u32 = 2;
 
-    pub fn is_declared(self) -> bool {
+    pub(crate) fn is_declared(self) -> bool {
         self.0 >= Self::FIRST_DECLARED
     }
 }

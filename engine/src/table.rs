@@ -89,6 +89,10 @@ impl Files {
 }
 
 impl Contents {
+    pub fn of(files: Files) -> Self {
+        Self { active: Memtable::new(), frozen: None, files: files.into() }
+    }
+
     /// Newest first.
     pub fn memtables(&self) -> impl Iterator<Item = &Arc<Memtable>> {
         std::iter::once(&self.active).chain(&self.frozen)
@@ -102,13 +106,13 @@ impl Contents {
 impl Table {
     pub(crate) fn new(
         entry: TableEntry,
-        segments: Vec<Arc<Segment>>,
+        (segments, history): (Vec<Arc<Segment>>, History),
         base: Option<Arc<Table>>,
         cache: &Arc<Cache>,
         block_rows: usize,
     ) -> Self {
         let TableEntry { id, name, schema, view, options, flushed, .. } = entry;
-        let files = Arc::new(Files { segments: segments.into(), flushed, ..Files::default() });
+        let files = Files { segments: segments.into(), history, flushed, ..Files::default() };
         Self {
             id,
             name,
@@ -125,15 +129,9 @@ impl Table {
             flushing: Mutex::default(),
             writer: Mutex::default(),
             hints: Mutex::default(),
-            contents: RwLock::new(Contents { active: Memtable::new(), frozen: None, files }),
+            contents: RwLock::new(Contents::of(files)),
             holders: Mutex::default(),
         }
-    }
-
-    pub(crate) fn with_history(mut self, history: History) -> Self {
-        let files = Arc::get_mut(&mut self.contents.get_mut().files);
-        files.expect("a new table's files are its alone").history = history;
-        self
     }
 
     pub fn options(&self) -> arc_swap::Guard<Arc<TableOptions>> {

@@ -39,7 +39,7 @@ impl Timestamp {
     }
 
     /// The first timestamp whose collection tombstone, one below it, also lies above `self`.
-    pub fn next_write(self) -> Self {
+    pub(crate) fn next_write(self) -> Self {
         Self(self.0.saturating_add(2))
     }
 }
@@ -56,7 +56,7 @@ impl ServerTime {
         Self(self.0.saturating_add(i64::from(seconds) * MICROS_PER_SECOND))
     }
 
-    pub fn minus_seconds(self, seconds: u32) -> Self {
+    pub(crate) fn minus_seconds(self, seconds: u32) -> Self {
         Self(self.0.saturating_sub(i64::from(seconds) * MICROS_PER_SECOND))
     }
 
@@ -83,7 +83,7 @@ pub trait Clock: Send + Sync {
     fn now(&self) -> ServerTime;
 }
 
-pub struct SystemClock;
+pub(crate) struct SystemClock;
 
 impl Clock for SystemClock {
     #[expect(clippy::disallowed_methods, reason = "the one place that reads the wall clock")]

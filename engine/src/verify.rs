@@ -11,6 +11,7 @@ use crate::engine::Core;
 use crate::error::{Error, Result};
 use crate::history::HistoryFile;
 use crate::key::KeyRange;
+use crate::log::TornEnd;
 use crate::manifest::{self, Manifest};
 use crate::options::Options;
 use crate::row::Base;
@@ -30,6 +31,8 @@ pub struct Verified {
     pub bytes: u64,
     /// One for each damaged file, and for each view that differs from its table.
     pub problems: Vec<Error>,
+    /// What the next open will drop. After a crash, that is no damage.
+    pub torn: Vec<TornEnd>,
 }
 
 /// Works beside a process that writes to `path`. Fails if it cannot tell which files to check.
@@ -44,15 +47,24 @@ pub fn verify(path: &Path, options: &Options) -> Result<Verified> {
         for table in manifest.tables.iter_mut().filter(|_| !verified.problems.is_empty()) {
             (table.segments, table.history) = Default::default();
         }
-        let opened = recovery::load(directory, manifest, options, share);
-        match opened.and_then(|core| core.log.check_files().map(|()| core)) {
+        match recovery::load(directory, manifest, options, share) {
             Err(error) if verified.problems.is_empty() => Err(error),
             opened => Ok((verified, opened)),
         }
     })?;
+    if verified.problems.is_empty() {
+        // The files that the manifest does not list have not been looked at yet.
+        Directory::new(options.fs.clone(), path).check_versions()?;
+    }
     match opened {
-        Ok(core) if verified.problems.is_empty() => verified.problems = check_views(&core),
-        opened => verified.problems.extend(opened.err()),
+        Ok((core, replay)) => {
+            if verified.problems.is_empty() {
+                verified.problems = check_views(&core);
+            }
+            verified.problems.extend(replay.flaws);
+            verified.torn = replay.torn;
+        }
+        Err(error) => verified.problems.push(error),
     }
     Ok(verified)
 }

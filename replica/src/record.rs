@@ -125,7 +125,7 @@ impl Store {
     pub async fn persist(&self, attempt: impl Fn(&Self) -> Result<()>) -> io::Result<()> {
         loop {
             match attempt(self) {
-                Err(error) => {
+                Err(error) if self.engine.check_writable().is_ok() => {
                     tracing::warn!(
                         "could not save what the set agreed, and will try again: {error}"
                     );

@@ -11,6 +11,7 @@ pub fn verify(data: &Path) -> anyhow::Result<()> {
     let verified = Database::verify(data, &Config::default()).map_err(explain_error)?;
     let mut problems: Vec<_> = verified.problems.iter().map(ToString::to_string).collect();
     problems.extend(barrow_replica::verify_hints(data));
+    verified.torn.iter().for_each(|torn| println!("{torn}"));
     ensure!(problems.is_empty(), problems.join("\n"));
     let (data, tables, files, bytes) =
         (data.display(), verified.tables, verified.files, verified.bytes);

@@ -263,7 +263,7 @@ impl DirectRead {
         {
             return Ok(None);
         }
-        let snapshot = engine.snapshot(&self.table, own_seq);
+        let Ok(snapshot) = engine.snapshot(&self.table, own_seq) else { return Ok(None) };
         let Some(key) = self
             .filter
             .only_prefix(schema, &Inputs::new(parameters, began_at.unwrap_or(snapshot.now)))?

@@ -247,9 +247,7 @@ Engine::TransactionTooLarge => return Self::new(code::LIMIT_EXCEEDED, error.to_s
             Engine::Locked(_) => code::IN_USE,
             Engine::Corrupt { .. } | Engine::Malformed(_) => code::CORRUPT,
             Engine::UnknownFormat { .. } => code::NOT_SUPPORTED,
-            Engine::Io { source, .. } if source.kind() == std::io::ErrorKind::StorageFull => {
-                code::DISK_FULL
-            }
+            Engine::DiskFull(_) => return Self::new(code::DISK_FULL, error.to_string()).with_hint("Make room, and try again. DROP, TRUNCATE and DELETE work on a full disk."),
             Engine::Io { .. } | Engine::Stopped(_) => code::IO,
             Engine::Backlogged(_) => code::INSUFFICIENT_RESOURCES,
             Engine::NotReplicable { instead, .. } => return Self::new(code::NOT_SUPPORTED, error.to_string()).with_hint(*instead),

@@ -60,7 +60,7 @@ impl Execution<'_> {
         if let Some(moment) = self.moment {
             return moment.snapshot(table);
         }
-        let mut snapshot = self.engine().snapshot(table, self.own_seq);
+        let mut snapshot = self.engine().snapshot(table, self.own_seq)?;
         self.adopt(&mut snapshot).map(|()| snapshot)
     }
 

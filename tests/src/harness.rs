@@ -1,9 +1,10 @@
 //! A database on a simulated disk, with a clock that moves only when told to.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use barrow_engine::fs::SimFs;
+use barrow_engine::fs::{Fs, SimFs};
 use barrow_engine::{ManualClock, ServerTime, Table};
 use barrow_sql::{Config, Database, Response, Session, Value};
 use tokio::net::TcpListener;
@@ -28,14 +29,23 @@ pub struct Harness {
 impl Setup {
     pub fn new() -> Self {
         let mut config = Config::default();
-        config.engine.background = false;
+        (config.engine.background, config.engine.reserve_bytes) = (false, 0);
         Self { fs: SimFs::default(), clock: Arc::new(ManualClock::new(START)), config }
     }
 
-    pub fn try_open(&self) -> barrow_sql::Result<Harness> {
+    /// For opening or checking any directory on the simulated disk.
+    pub fn config_on_disk(&self) -> Config {
         let mut config = self.config.clone();
         (config.engine.fs, config.engine.clock) = (Arc::new(self.fs.clone()), self.clock.clone());
-        let database = Database::open_with(DATA, config)?;
+        config
+    }
+
+    pub fn try_open(&self) -> barrow_sql::Result<Harness> {
+        self.try_open_at(DATA)
+    }
+
+    pub fn try_open_at(&self, directory: &str) -> barrow_sql::Result<Harness> {
+        let database = Database::open_with(directory, self.config_on_disk())?;
         Ok(Harness { session: database.session(), database, setup: self.clone() })
     }
 
@@ -45,6 +55,39 @@ impl Setup {
 
     pub fn after_power_loss(&self, seed: u64) -> Self {
         Self { fs: self.fs.after_power_loss(seed), ..self.clone() }
+    }
+
+    pub fn after_kill(&self) -> Self {
+        Self { fs: self.fs.after_kill(), ..self.clone() }
+    }
+
+    pub fn advance(&self, seconds: u64) {
+        self.clock.advance(Duration::from_secs(seconds));
+    }
+
+    /// What `barrow verify` finds wrong.
+    pub fn problems_in(&self, directory: &str) -> Vec<String> {
+        match Database::verify(directory, &self.config_on_disk()) {
+            Ok(verified) => verified.problems.iter().map(ToString::to_string).collect(),
+            Err(error) => vec![error.message.clone()],
+        }
+    }
+
+    pub fn file_names(&self, directory: &str) -> Vec<String> {
+        self.fs.list(Path::new(directory)).unwrap_or_default()
+    }
+
+    pub fn read_file(&self, path: impl AsRef<Path>) -> Vec<u8> {
+        self.fs.open(path.as_ref()).unwrap().read_all().unwrap()
+    }
+
+    /// On a copy of the disk. A `path` that is relative is in the data directory.
+    pub fn with_changed_file(&self, path: &str, change: impl FnOnce(&mut Vec<u8>)) -> Self {
+        let (copy, path) = (self.after_kill(), Path::new(DATA).join(path));
+        let mut bytes = self.read_file(&path);
+        change(&mut bytes);
+        copy.fs.create(&path).unwrap().append(&bytes).unwrap();
+        copy
     }
 }
 
@@ -86,7 +129,15 @@ impl Harness {
     }
 
     pub fn advance(&self, seconds: u64) {
-        self.setup.clock.advance(Duration::from_secs(seconds));
+        self.setup.advance(seconds);
+    }
+
+    /// Lets time pass as it does for a server, which looks for work each second.
+    pub fn idle(&self, seconds: u64) {
+        for _ in 0..seconds {
+            self.advance(1);
+            self.database.engine().maintain().unwrap();
+        }
     }
 
     pub fn table(&self, name: &str) -> Arc<Table> {

@@ -17,10 +17,13 @@ pub struct History {
 }
 
 impl History {
+    pub fn new(seed: u64) -> Self {
+        Self { random: StdRng::seed_from_u64(seed), log: format!("-- seed {seed}") }
+    }
+
     /// With an empty table `t`.
     pub fn begin(seed: u64) -> (Self, Harness) {
-        let mut history =
-            Self { random: StdRng::seed_from_u64(seed), log: format!("-- seed {seed}") };
+        let mut history = Self::new(seed);
         let mut setup = Setup::new();
         setup.config.engine.block_rows = *history.pick(&[2, 4096]);
         // In the small one, most commits become segments and skip the log.

@@ -1,17 +1,15 @@
 //! The files of a database at one commit.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use super::Backup;
 use crate::directory::{Directory, FileId, FileKind};
 use crate::engine::Core;
 use crate::error::{At, Result};
-use crate::fs::{FixedFs, ReadFile, SimFs};
-use crate::log::{self, Log};
-use crate::manifest::Manifest;
+use crate::fs::{FixedFs, ReadFile};
+use crate::log::{self, LogEnd, Replay};
+use crate::manifest::{self, Manifest};
 use crate::verify;
 
 /// Put in a directory under their names, its files are a database.
@@ -20,21 +18,12 @@ pub struct Image {
     pub(super) manifest: Manifest,
 }
 
-fn open_all(directory: &Directory) -> Result<BTreeMap<String, Arc<dyn ReadFile>>> {
-    let Directory { fs, root, .. } = directory;
-    let open = |name: String| {
-        let path = root.join(&name);
-        Ok((name, fs.open(&path).at(&path)?.into()))
-    };
-    fs.list(root).at(root)?.into_iter().map(open).collect()
-}
-
 impl Image {
     pub(super) fn capture(core: &Core, backup: &Backup) -> Result<Self> {
-        let mut files = BTreeMap::new();
+        let mut files = BTreeMap::<_, Arc<dyn ReadFile>>::new();
         // No commit can become a segment meanwhile, so all that are in one are in a sealed log too.
         let files_stay = core.manifest_lock.lock();
-        core.log.roll(0)?;
+        core.reserve.lend(|| core.log.roll(0))?;
         let (sealed, mut manifest) = (core.log.sealed_files(), core.current_manifest());
         let logs = sealed.iter().map(|(id, _)| (FileKind::Log, *id));
         let stored = manifest.tables.iter().flat_map(|table| {
@@ -48,16 +37,14 @@ impl Image {
         drop(files_stay);
 
         // The copy's last log and its manifest are its own, and are made in memory.
-        let own = Directory::new(Arc::new(SimFs::default()), Path::new("/"));
-        own.next_file_id.store(manifest.next_file_id, Ordering::Relaxed);
-        let last_seq = sealed.iter().map(|(_, last)| *last).fold(manifest.flushed, Ord::max);
-        manifest.log_end = log::write_end(&own, last_seq)?;
+        let seq = sealed.iter().map(|(_, last)| *last).fold(manifest.flushed, Ord::max);
+        let file = FileId(manifest.next_file_id);
+        (manifest.log_end, manifest.next_file_id) = (LogEnd { file, seq }, file.0 + 1);
+        files.insert(FileKind::Log.file_name(file), Arc::new(log::ending_at(seq)));
         manifest.backups.latest.retain(|other| other != backup);
         manifest.backups.copied_at = Some(backup.taken_at);
         manifest.membership = manifest.membership.map(|membership| membership.of_copy());
-        manifest.write_draft(&own)?;
-        Manifest::publish_draft(&own)?;
-        files.extend(open_all(&own)?);
+        files.insert(manifest::NAME.into(), Arc::new(manifest.encode()));
         Ok(Self {
             directory: Directory::new(Arc::new(FixedFs(files)), &core.directory.root),
             manifest,
@@ -70,7 +57,12 @@ impl Image {
     }
 
     pub fn files(&self) -> Result<BTreeMap<String, Arc<dyn ReadFile>>> {
-        open_all(&self.directory)
+        let Directory { fs, root, .. } = &*self.directory;
+        let open = |name: String| {
+            let path = root.join(&name);
+            Ok((name, fs.open(&path).at(&path)?.into()))
+        };
+        fs.list(root).at(root)?.into_iter().map(open).collect()
     }
 
     /// Checks the logs, and the other files whose names are wanted, as `verify` does.
@@ -87,6 +79,6 @@ impl Image {
         }
         let verified = verify::check_files(&self.directory, &wanted, go_on)?;
         verified.problems.into_iter().next().map_or(Ok(()), Err)?;
-        Log::recover(&self.directory, self.manifest.logs(), true, |_| Ok(())).map(drop)
+        Replay::run(&self.directory, self.manifest.logs(), |_| Ok(())).map(drop)
     }
 }

@@ -9,7 +9,7 @@ use crate::chunk_file::SYNC_INTERVAL_BYTES;
 use crate::directory::{Directory, FileKind, LOCK_NAME};
 use crate::error::{At, Error, Result};
 use crate::fs::{Fs, ReadFile};
-use crate::manifest::{self, Manifest};
+use crate::manifest;
 use crate::options::Options;
 use crate::recovery;
 
@@ -84,9 +84,14 @@ impl BackupTarget for NewDirectory {
             }
         }
         let copy = Image { directory: target.clone(), manifest: image.manifest.clone() };
-        copy.check(|_| true, go_on)?;
-        copy.manifest.write_draft(target)?;
-        Manifest::publish_draft(target).map(|()| copied)
+        copy.check(|_| true, go_on).map_err(|error| match error {
+            // The copy is about to be removed, and the fault is more likely the original's.
+            Error::Corrupt { .. } | Error::UnknownFormat { .. } => {
+                image.check(|_| true, go_on).err().unwrap_or(error)
+            }
+            other => other,
+        })?;
+        copy.manifest.found(target).map(|()| copied)
     }
 
     /// The manifest goes first.

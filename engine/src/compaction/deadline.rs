@@ -8,6 +8,7 @@
 //!                  a file that is wholly past grace is dropped unread
 //! ```
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::blockers::{self, Obstacle};
@@ -27,6 +28,8 @@ pub(crate) struct Attempts {
     /// Segments that are wholly past grace, but hide something.
     undroppable: Vec<FileId>,
     retry_at: ServerTime,
+    /// The time after a failure.
+    pub(super) rest: Range<ServerTime>,
 }
 
 /// Whether a file whose contents end from `first` to `last` can wait until all are past grace.

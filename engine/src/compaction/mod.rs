@@ -16,9 +16,9 @@ pub use erase::Erased;
 pub(crate) use purge::LateWrites;
 pub use rewrite::Outcome;
 
+use self::deadline::Attempts;
 use self::purge::{Horizon, Purge};
 use self::rewrite::{Rewrite, Rewritten};
-use crate::catalog::FileChange;
 use crate::directory::FileId;
 use crate::engine::{Core, Engine};
 use crate::error::Result;
@@ -26,11 +26,15 @@ use crate::history::Archive;
 use crate::segment::Segment;
 use crate::snapshot::Snapshot;
 use crate::sources::Sources;
+use crate::switch::FileChange;
 use crate::table::{Table, Writer};
 use crate::time::ServerTime;
 
 /// After this many races with backdated writes, a compaction leaves purging to a later one.
 const PURGE_ATTEMPTS: usize = 3;
+/// One that fails, on damage or for want of space, is not tried again for this many times as long
+/// as it took. It would otherwise keep a core busy and the disk full.
+const REST_FACTOR: i64 = 10;
 
 struct Job<'a> {
     goal: Goal,
@@ -111,6 +115,10 @@ impl Core {
     }
 
     pub(crate) fn flush_frozen(&self, table: &Arc<Table>) -> Result<()> {
+        self.reserve.lend(|| self.try_flush_frozen(table))
+    }
+
+    fn try_flush_frozen(&self, table: &Arc<Table>) -> Result<()> {
         let Some(memtable) = table.contents.read().frozen.clone() else { return Ok(()) };
         let last_seq = memtable.last_seq();
         // A segment must not hold a commit that a crash could still take from the log. Starting a
@@ -133,9 +141,21 @@ impl Core {
 
     pub(crate) fn compact_if_due(&self, table: &Arc<Table>) -> Result<()> {
         let Some(mut attempts) = table.compacting.try_lock() else { return Ok(()) };
-        self.drop_spent(table, &mut attempts)?;
-        if !self.meet_deadline(table, &mut attempts)?
-            && let Some(segments) = policy::by_shape(&table.files(), &table.retention())
+        let began_at = self.options.clock.now();
+        if attempts.rest.contains(&began_at) && !self.is_behind(table) {
+            return Ok(());
+        }
+        self.compact_now(table, &mut attempts).inspect_err(|_| {
+            let now = self.options.clock.now();
+            attempts.rest = now..ServerTime(now.0 + REST_FACTOR * (now.0 - began_at.0));
+        })
+    }
+
+    fn compact_now(&self, table: &Arc<Table>, attempts: &mut Attempts) -> Result<()> {
+        self.drop_spent(table, attempts)?;
+        if !self.meet_deadline(table, attempts)?
+            && let Some(segments) =
+                policy::by_shape(&table.files(), &table.retention(), self.options.tier_segments)
         {
             self.compact(table, &Job::new(Goal::Merge, Some(&segments)))?;
         }
@@ -146,7 +166,8 @@ impl Core {
     fn compact(&self, table: &Arc<Table>, job: &Job) -> Result<Outcome> {
         let mut attempts = 0;
         loop {
-            let attempt = self.try_compact(table, job, attempts < PURGE_ATTEMPTS);
+            let attempt =
+                self.reserve.lend(|| self.try_compact(table, job, attempts < PURGE_ATTEMPTS));
             table.writer.lock().late_writes = None;
             if let Some(outcome) = attempt? {
                 return Ok(outcome);
@@ -163,6 +184,7 @@ impl Core {
         may_purge: bool,
     ) -> Result<Option<Outcome>> {
         let mut writer = table.writer.lock();
+        table.check_current()?;
         let snapshot = self.snapshot_at(table, self.log.appended(), self.options.clock.now());
         let is_input =
             |segment: &Segment| job.segments.is_none_or(|ids| ids.contains(&segment.entry.id));

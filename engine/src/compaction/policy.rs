@@ -8,9 +8,6 @@ use crate::schema::TableOptions;
 use crate::segment::Segment;
 use crate::table::Files;
 
-/// This many segments of a similar size become one, so each row is rewritten once for every
-/// fourfold growth of its table.
-const TIER_SEGMENTS: usize = 4;
 const TIER_SIZE_RATIO: u64 = 3;
 const SMALLEST_TIER_BYTES: u64 = 64 << 10;
 /// Deletes against this share of the largest segment make it worth rewriting.
@@ -23,7 +20,14 @@ fn ids(segments: &[&Arc<Segment>]) -> Vec<FileId> {
 }
 
 /// The segments to merge because of a dropped column, their sizes or their tombstones' density.
-pub(super) fn by_shape(files: &Files, options: &TableOptions) -> Option<Vec<FileId>> {
+///
+/// `tier_segments` of a similar size become one, so each row is rewritten once whenever its table
+/// has grown by that factor.
+pub(super) fn by_shape(
+    files: &Files,
+    options: &TableOptions,
+    tier_segments: usize,
+) -> Option<Vec<FileId>> {
     if let Some(segment) = files.segments.iter().find(|segment| segment.has_dropped_columns) {
         return Some(ids(&[segment]));
     }
@@ -37,18 +41,22 @@ pub(super) fn by_shape(files: &Files, options: &TableOptions) -> Option<Vec<File
     if deletes * 100 >= stored * DELETED_PERCENT {
         return Some(ids(&segments));
     }
-    leave_to_expire(&mut segments, options);
+    leave_to_expire(&mut segments, options, tier_segments);
     segments.sort_by_key(|segment| segment.file.size_bytes);
     let mut tiers = (0..segments.len()).map(|first| {
         let rest = &segments[first..];
         &rest[..rest.partition_point(|segment| size(segment) <= size(rest[0]) * TIER_SIZE_RATIO)]
     });
-    tiers.find(|tier| tier.len() >= TIER_SEGMENTS).map(ids)
+    tiers.find(|tier| tier.len() >= tier_segments).map(ids)
 }
 
 /// Leaves out segments that will be dropped whole, if merging a tier of them would end that.
-fn leave_to_expire(segments: &mut Vec<&Arc<Segment>>, options: &TableOptions) {
-    let seconds = options.purge_deadline_seconds / (2 * TIER_SEGMENTS as u32);
+fn leave_to_expire(
+    segments: &mut Vec<&Arc<Segment>>,
+    options: &TableOptions,
+    tier_segments: usize,
+) {
+    let seconds = options.purge_deadline_seconds / (2 * tier_segments as u32);
     let mut left = 0..LEFT_TO_EXPIRE_MAX;
     segments.sort_by_key(|segment| segment.summary.last_end());
     segments.retain(|segment| {

@@ -1,7 +1,6 @@
 //! Merges some sources into one new segment, and what they hide into one new history file.
 
 use super::purge::Purge;
-use crate::catalog::FileChange;
 use crate::cell::Cells;
 use crate::changes::NewSegment;
 use crate::chunk_file::UnlistedFile;
@@ -15,6 +14,7 @@ use crate::segment::{SegmentEntry, SegmentWriter};
 use crate::snapshot::Snapshot;
 use crate::sources::{Gathered, Purpose, Sources, Walk};
 use crate::span::{Covers, Level, Span};
+use crate::switch::FileChange;
 use crate::table::Table;
 use crate::tally::Counts;
 use crate::time::{ServerTime, Timestamp};

@@ -22,3 +22,24 @@ impl Fs for FixedFs {
         Ok(Box::new(file.ok_or(io::ErrorKind::NotFound)?.clone()))
     }
 }
+
+impl ReadFile for Vec<u8> {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.len() as u64)
+    }
+
+    fn read_at(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
+        let bytes = self.get(offset as usize..).and_then(|rest| rest.get(..len));
+        Ok(bytes.ok_or(io::ErrorKind::UnexpectedEof)?.to_vec())
+    }
+}
+
+impl ReadFile for Arc<dyn ReadFile> {
+    fn size(&self) -> io::Result<u64> {
+        (**self).size()
+    }
+
+    fn read_at(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
+        (**self).read_at(offset, len)
+    }
+}

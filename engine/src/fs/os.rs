@@ -6,25 +6,22 @@ use std::path::{Path, PathBuf};
 use memmap2::{MmapMut, MmapOptions};
 use parking_lot::Mutex;
 
-use super::{Fs, ReadFile, WriteFile};
+use super::{Fs, LogFile, ReadFile, Space, WriteFile};
 
 /// The operating system's files, readable by their owner only.
 pub struct OsFs;
 
-fn create_private(path: &Path) -> io::Result<File> {
-    OpenOptions::new().read(true).write(true).create(true).truncate(true).mode(0o600).open(path)
+fn open_private(path: &Path, empties: bool) -> io::Result<File> {
+    OpenOptions::new().read(true).write(true).create(true).truncate(empties).mode(0o600).open(path)
 }
 
 impl Fs for OsFs {
     fn create_dir(&self, dir: &Path) -> io::Result<()> {
-        let dir = std::path::absolute(dir)?;
-        let missing = dir.ancestors().take_while(|ancestor| !ancestor.exists()).count();
-        DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
-        dir.ancestors().skip(1).take(missing).try_for_each(|parent| self.sync_dir(parent))
+        DirBuilder::new().recursive(true).mode(0o700).create(std::path::absolute(dir)?)
     }
 
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>> {
-        let file = create_private(path)?;
+        let file = open_private(path, false)?;
         file.try_lock()?;
         Ok(Box::new(HeldLock(file)))
     }
@@ -45,17 +42,23 @@ impl Fs for OsFs {
         fs::canonicalize(path)
     }
 
+    fn space(&self, dir: &Path) -> Option<Space> {
+        let found = rustix::fs::statvfs(dir).ok().filter(|found| found.f_blocks > 0)?;
+        let bytes = |blocks: u64| blocks.saturating_mul(found.f_frsize);
+        Some(Space { total_bytes: bytes(found.f_blocks), free_bytes: bytes(found.f_bavail) })
+    }
+
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
         fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
     }
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn WriteFile>> {
-        Ok(Box::new(create_private(path)?))
+        Ok(Box::new(open_private(path, true)?))
     }
 
-    fn create_log(&self, path: &Path) -> io::Result<Box<dyn WriteFile>> {
-        let tail = Mutex::new(Tail { map: None, map_offset: 0, len: 0, allocated: 0 });
-        Ok(Box::new(MappedLog { file: create_private(path)?, tail }))
+    fn create_log(&self, path: &Path) -> io::Result<Box<dyn LogFile>> {
+        let tail = Mutex::default();
+        Ok(Box::new(MappedLog { file: open_private(path, true)?, tail }))
     }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn ReadFile>> {
@@ -70,12 +73,13 @@ impl Fs for OsFs {
         fs::remove_file(path)
     }
 
-    fn sync_file(&self, path: &Path) -> io::Result<()> {
-        File::open(path)?.sync_all()
+    fn overwrite(&self, path: &Path, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let file = OpenOptions::new().write(true).open(path)?;
+        file.write_all_at(bytes, offset).and_then(|()| file.sync_data())
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        self.sync_file(dir)
+        File::open(dir)?.sync_all()
     }
 }
 
@@ -117,45 +121,44 @@ struct MappedLog {
     tail: Mutex<Tail>,
 }
 
+#[derive(Default)]
 struct Tail {
+    /// From `map_offset` to `size`.
     map: Option<MmapMut>,
     map_offset: usize,
     len: usize,
-    allocated: usize,
+    size: usize,
 }
 
-impl MappedLog {
+impl LogFile for MappedLog {
     /// Writing the zeros makes a full disk an error here and not a signal later, and spares
     /// most syncs a change of the file's metadata.
-    fn grow(&self, tail: &mut Tail, needed: usize) -> io::Result<()> {
+    fn grow(&self, size: usize) -> io::Result<()> {
         static ZEROS: [u8; 16 << 10] = [0; 16 << 10];
-        let wanted = needed.max(tail.allocated + tail.allocated.min(1 << 20));
-        let mut allocated = tail.allocated;
-        while allocated < wanted {
-            self.file.write_all_at(&ZEROS, allocated as u64)?;
-            allocated += ZEROS.len();
+        let tail = &mut *self.tail.lock();
+        for offset in (tail.size..size).step_by(ZEROS.len()) {
+            self.file.write_all_at(&ZEROS[..ZEROS.len().min(size - offset)], offset as u64)?;
         }
         let mut options = MmapOptions::new();
-        options.offset(tail.len as u64).len(allocated - tail.len);
+        options.offset(tail.len as u64).len(size - tail.len);
         // SAFETY: the directory lock keeps other writers away, and the file never shrinks.
         tail.map = Some(unsafe { options.map_mut(&self.file)? });
-        tail.map_offset = tail.len;
-        tail.allocated = allocated;
+        (tail.map_offset, tail.size) = (tail.len, size);
         Ok(())
+    }
+
+    /// A signal could end a copy into the mapping half way.
+    fn replace_start(&self, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all_at(bytes, 0)
     }
 }
 
 impl WriteFile for MappedLog {
     fn append(&self, bytes: &[u8]) -> io::Result<()> {
         let tail = &mut *self.tail.lock();
-        let end = tail.len + bytes.len();
-        if end > tail.allocated {
-            self.grow(tail, end)?;
-        }
-        if let Some(map) = &mut tail.map {
-            map[tail.len - tail.map_offset..end - tail.map_offset].copy_from_slice(bytes);
-        }
-        tail.len = end;
+        let map = tail.map.as_mut().expect("a log grows before it is written to");
+        map[tail.len - tail.map_offset..][..bytes.len()].copy_from_slice(bytes);
+        tail.len += bytes.len();
         Ok(())
     }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::reader::HistoryReader;
 use super::writer::HistoryWriter;
 use super::{HistoryFile, NewHistory, Series};
-use crate::catalog::FileChange;
 use crate::compaction::deadline;
 use crate::engine::Core;
 use crate::error::Result;
 use crate::key::KeyRange;
+use crate::switch::FileChange;
 use crate::table::Table;
 use crate::time::ServerTime;
 

@@ -5,29 +5,32 @@
 //! everything appended before it durable, however many connections wait.
 
 mod record;
+mod replay;
+mod tail;
 
 use std::collections::VecDeque;
-use std::io;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
-use record::Replay;
-pub(crate) use record::{PREFIX_BYTES, Record};
-
-use crate::directory::{Directory, FileId, FileKind, HEADER_BYTES};
+use self::record::Start;
+pub(crate) use self::record::{PREFIX_BYTES, Record, START_BYTES};
+pub(crate) use self::replay::Replay;
+pub use self::replay::TornEnd;
+use self::tail::Tail;
+use crate::directory::{Directory, FileId, FileKind};
 use crate::error::{At, Error, Result};
-use crate::fs::WriteFile;
+use crate::fs::LogFile;
 use crate::time::{SeqNo, ServerTime, Timestamp};
 
 pub(crate) struct Log {
     directory: Arc<Directory>,
-    tail: Mutex<Tail>,
+    /// Absent if the log is only read.
+    tail: Option<Mutex<Tail>>,
     /// Files that take no more records, oldest first.
     sealed: Mutex<VecDeque<SealedFile>>,
     /// What the manifest says.
@@ -35,39 +38,14 @@ pub(crate) struct Log {
     appended: AtomicU64,
     durable: AtomicU64,
     visible: AtomicU64,
+    /// Taken before `tail`.
     syncing: Mutex<()>,
     waiters: Mutex<Vec<(SeqNo, Waker)>>,
     has_waiters: Condvar,
-    stopped: OnceLock<Stop>,
+    is_closed: AtomicBool,
 }
 
-enum Stop {
-    Closed,
-    ReadOnly,
-    Failed(String),
-}
-
-/// The tail of a log that is only read.
-struct NoFile;
-
-impl WriteFile for NoFile {
-    fn append(&self, _: &[u8]) -> io::Result<()> {
-        self.sync()
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        Err(io::ErrorKind::ReadOnlyFilesystem.into())
-    }
-}
-
-struct Tail {
-    id: FileId,
-    path: PathBuf,
-    file: Arc<dyn WriteFile>,
-    len: usize,
-    first: Option<FirstCommit>,
-}
-
+#[derive(Clone, Copy)]
 struct SealedFile {
     id: FileId,
     last_seq: SeqNo,
@@ -101,124 +79,42 @@ impl LogEnd {
     pub const BEFORE_ANY: Self = Self { file: FileId(0), seq: SeqNo::FIRST };
 }
 
-/// Writes a log that holds no commit, and says that all through `last` are whole.
-pub(crate) fn write_end(directory: &Directory, last: SeqNo) -> Result<LogEnd> {
-    Tail::create(directory, last).map(|tail| LogEnd { file: tail.id, seq: last })
-}
-
-impl Tail {
-    /// All commits through `last` must be durable: the new file's first record says so.
-    fn create(directory: &Directory, last: SeqNo) -> Result<Self> {
-        let id = directory.new_file_id();
-        let path = directory.path(FileKind::Log, id);
-        let file: Arc<dyn WriteFile> = directory.fs.create_log(&path).at(&path)?.into();
-        let mut tail = Self { id, path, file, len: HEADER_BYTES, first: None };
-        let started = (tail.file.append(&FileKind::Log.header()).at(&tail.path))
-            .and_then(|()| tail.mark_synced(last))
-            // Without this, a crash could lose the file's name and every commit in it.
-            .and_then(|()| directory.sync());
-        started.map(|()| tail).inspect_err(|_| directory.discard(FileKind::Log, id))
-    }
-
-    fn append(
-        &mut self,
-        record: &mut [u8],
-        seq: SeqNo,
-        synced: SeqNo,
-        timestamp: Timestamp,
-    ) -> Result<()> {
-        record::seal(record, self.len, seq, synced, timestamp);
-        self.file.append(record).at(&self.path)?;
-        self.len += record.len();
-        Ok(())
-    }
-
-    fn mark_synced(&mut self, last: SeqNo) -> Result<()> {
-        self.append(&mut [0; PREFIX_BYTES], last, last, Timestamp::MIN)?;
-        self.file.sync().at(&self.path)
-    }
+/// The bytes of a log that holds no commit, and says that all through `last` are whole.
+pub(crate) fn ending_at(last: SeqNo) -> Vec<u8> {
+    Start { size: START_BYTES, synced: last, next: None, is_sealed: true }.encode()
 }
 
 impl Log {
-    /// Calls `apply` with each commit after `flushed`, then starts a new file unless `read_only`.
-    /// Fails if the logs stop short of `end`.
-    pub fn recover(
-        directory: &Arc<Directory>,
-        (flushed, end): (SeqNo, LogEnd),
-        read_only: bool,
-        mut apply: impl FnMut(&Record) -> Result<()>,
-    ) -> Result<Self> {
-        let (mut replay, mut sealed) = (Replay::after(flushed), VecDeque::new());
-        let (mut last_file, mut torn) = (LogEnd::BEFORE_ANY.file, Vec::new());
-        for (_, id) in directory.list()?.into_iter().filter(|(kind, _)| *kind == FileKind::Log) {
-            let (path, mut first) = (directory.path(FileKind::Log, id), None);
-            let bytes = directory.fs.open(&path).and_then(|file| file.read_all()).at(&path)?;
-            let dropped_bytes = replay.file(&bytes, &path, |record| {
-                // The file may have earlier commits, which are in segments by now.
-                first.get_or_insert(FirstCommit::new(SeqNo::default(), record.timestamp));
-                apply(record)
-            })?;
-            if bytes.iter().skip(HEADER_BYTES).any(|byte| *byte != 0) {
-                last_file = id;
-            }
-            if read_only {
-                continue;
-            }
-            torn.extend((dropped_bytes > 0).then(|| (path.clone(), dropped_bytes)));
-            // After a mere process crash, what was replayed may still be only in the OS's cache.
-            directory.fs.sync_file(&path).at(&path)?;
-            sealed.push_back(SealedFile { id, last_seq: replay.last, len: bytes.len(), first });
-        }
-        let last = replay.last;
-        if last < end.seq || last_file < end.file {
-            let lost = || {
-                Error::corrupt(
-                    &directory.path(FileKind::Log, end.file),
-                    "it is missing or cut short",
-                )
-            };
-            return Err(replay.damage().unwrap_or_else(lost));
-        }
-        for (path, bytes) in torn {
-            tracing::warn!("{}: dropped {bytes} bytes of unfinished commits", path.display());
-        }
-        let (tail, stopped) = match read_only {
-            true => (
-                Tail {
-                    id: FileId(0),
-                    path: PathBuf::new(),
-                    file: Arc::new(NoFile),
-                    len: 0,
-                    first: None,
-                },
-                Stop::ReadOnly.into(),
-            ),
-            false => (Tail::create(directory, last)?, OnceLock::new()),
-        };
-        Ok(Self {
+    /// One that refuses all writes. The manifest has recorded `end`.
+    pub fn read_only(directory: &Arc<Directory>, replay: &Replay, end: LogEnd) -> Self {
+        Self {
             directory: directory.clone(),
-            tail: Mutex::new(tail),
-            sealed: Mutex::new(sealed),
+            tail: None,
+            sealed: Mutex::default(),
             recorded_end: Mutex::new(end),
-            appended: last.0.into(),
-            durable: last.0.into(),
-            visible: last.0.into(),
+            appended: replay.last.0.into(),
+            durable: replay.last.0.into(),
+            visible: replay.last.0.into(),
             syncing: Mutex::default(),
             waiters: Mutex::default(),
             has_waiters: Condvar::new(),
-            stopped,
-        })
+            is_closed: false.into(),
+        }
     }
 
-    /// Reads a log that was opened to be read once more, for damage that cost no commit.
-    pub fn check_files(&self) -> Result<()> {
-        let mut logs =
-            self.directory.list()?.into_iter().filter(|(kind, _)| *kind == FileKind::Log);
-        logs.try_for_each(|(kind, id)| {
-            let path = self.directory.path(kind, id);
-            let bytes = self.directory.fs.open(&path).and_then(|file| file.read_all()).at(&path)?;
-            record::check(&bytes, &path, self.appended())
-        })
+    /// One that goes on in a new file.
+    pub fn resume(directory: &Arc<Directory>, replay: &Replay, end: LogEnd) -> Result<Self> {
+        let (tail, sealed) = replay.resume(directory)?;
+        let (tail, sealed) = (Some(Mutex::new(tail)), Mutex::new(sealed));
+        Ok(Self { tail, sealed, ..Self::read_only(directory, replay, end) })
+    }
+
+    /// Fails unless it takes writes.
+    #[inline]
+    fn tail(&self) -> Result<MutexGuard<'_, Tail>> {
+        let tail = self.tail.as_ref().map(Mutex::lock);
+        self.check_running()?;
+        Ok(tail.expect("a log that takes writes has a tail"))
     }
 
     pub fn appended(&self) -> SeqNo {
@@ -226,8 +122,11 @@ impl Log {
     }
 
     pub fn end(&self) -> LogEnd {
-        let tail = self.tail.lock();
-        LogEnd { file: tail.id, seq: self.durable() }
+        let tail = self.tail.as_ref().map(Mutex::lock);
+        LogEnd {
+            file: tail.as_ref().map_or(self.recorded_end().file, |tail| tail.id),
+            seq: self.durable(),
+        }
     }
 
     pub fn recorded_end(&self) -> LogEnd {
@@ -246,21 +145,15 @@ impl Log {
         self.visible.fetch_max(seq.0, Ordering::AcqRel);
     }
 
+    #[inline]
     pub fn check_running(&self) -> Result<()> {
-        match self.stopped.get() {
-            None => Ok(()),
-            Some(Stop::Closed) => Err(Error::Closed),
-            Some(Stop::ReadOnly) => Err(Error::ReadOnly),
-            Some(Stop::Failed(reason)) => Err(Error::Stopped(reason.clone())),
+        if self.tail.is_none() {
+            Err(Error::ReadOnly)
+        } else if self.is_closed.load(Ordering::Acquire) {
+            Err(Error::Closed)
+        } else {
+            self.directory.check_running()
         }
-    }
-
-    /// Refuses all further writes, because of `error`.
-    pub fn stop(&self, error: Error) -> Error {
-        tracing::error!("writes are stopped: {error}");
-        let _ = self.stopped.set(Stop::Failed(error.to_string()));
-        self.wake(SeqNo::MAX);
-        error
     }
 
     /// Appends a commit whose body follows [`PREFIX_BYTES`] spare bytes in `record`, and calls
@@ -271,12 +164,16 @@ impl Log {
         timestamp: Timestamp,
         apply: impl FnOnce(SeqNo, &[u8]) -> Result<()>,
     ) -> Result<SeqNo> {
-        let mut tail = self.tail.lock();
-        self.check_running()?;
+        let mut tail = self.tail()?;
+        tail.make_room(&self.directory, record.len())?;
         let seq = self.appended().next();
-        tail.append(record, seq, self.durable(), timestamp)?;
         tail.first.get_or_insert(FirstCommit::new(seq, timestamp));
-        apply(seq, &record[PREFIX_BYTES..]).map_err(|error| self.stop(error))?;
+        // A commit that is half applied can be neither finished nor taken back.
+        self.directory.stopping_on_panic(|| {
+            tail.append(record, seq, self.durable(), timestamp)
+                .and_then(|()| apply(seq, &record[PREFIX_BYTES..]))
+                .map_err(|error| self.directory.stop(error))
+        })?;
         self.appended.store(seq.0, Ordering::Release);
         Ok(seq)
     }
@@ -290,21 +187,27 @@ impl Log {
         if self.durable() >= seq {
             return Ok(());
         }
-        self.check_running()?;
-        let tail = self.tail.lock();
-        let (file, id, appended) = (tail.file.clone(), tail.id, self.appended());
+        let (mut tail, appended) = (self.tail()?, self.appended());
+        let stop = |error| self.directory.stop(error);
+        tail.tell_synced(&self.directory, appended, self.durable()).map_err(stop)?;
+        let (file, id) = (tail.file.clone(), tail.id);
+        let new_size = Some(tail.size).filter(|size| *size > tail.told_size);
         drop(tail);
-        self.sync(&*file, id, appended)
+        self.sync(&*file, id, appended)?;
+        if let Some((size, tail)) = new_size.zip(self.tail.as_ref()) {
+            // The commits are durable whatever becomes of this.
+            let _ = tail.lock().tell_size(size, appended).map_err(stop);
+        }
+        Ok(())
     }
 
     /// The caller holds `syncing`. A sync that is retried after a failure can succeed without
     /// having written anything, so the first failure is final.
-    fn sync(&self, file: &dyn WriteFile, id: FileId, appended: SeqNo) -> Result<()> {
-        if let Err(source) = file.sync() {
-            return Err(
-                self.stop(Error::Io { path: self.directory.path(FileKind::Log, id), source })
-            );
-        }
+    fn sync(&self, file: &dyn LogFile, id: FileId, appended: SeqNo) -> Result<()> {
+        file.sync().or_else(|error| {
+            let failed = Err(error).at(&self.directory.path(FileKind::Log, id));
+            failed.map_err(|error| self.directory.stop(error))
+        })?;
         self.make_visible(appended);
         self.durable.store(appended.0, Ordering::Release);
         self.wake(appended);
@@ -329,38 +232,47 @@ impl Log {
     }
 
     /// Syncs once somebody waits, or else after `interval`, for commits that nobody waits for.
-    pub fn serve_waiters(&self, interval: Duration) -> Result<()> {
-        let mut waiters = self.waiters.lock();
-        self.check_running()?;
-        if waiters.is_empty() {
-            self.has_waiters.wait_for(&mut waiters, interval);
+    /// Goes on until the log is closed or writes are stopped, and returns why.
+    pub fn serve_waiters(&self, interval: Duration) -> Error {
+        loop {
+            let mut waiters = self.waiters.lock();
+            if waiters.is_empty() && self.check_running().is_ok() {
+                self.has_waiters.wait_for(&mut waiters, interval);
+            }
+            drop(waiters);
+            // A failure to sync shows in the check.
+            let _ = self.sync_through(self.appended());
+            if let Err(reason) = self.check_running() {
+                self.wake(SeqNo::MAX);
+                return reason;
+            }
         }
-        drop(waiters);
-        self.sync_through(self.appended())
     }
 
     /// Starts a new file if the current one holds commits and is at least `min_bytes` long.
     pub fn roll(&self, min_bytes: usize) -> Result<()> {
-        if self.tail.lock().len < min_bytes.max(HEADER_BYTES + PREFIX_BYTES + 1) {
+        let is_due = |tail: &Tail| !tail.is_empty() && tail.len >= min_bytes;
+        if !is_due(&*self.tail()?) {
             return Ok(());
         }
         // Do most of the syncing before commits are held up.
         self.sync_through(self.appended())?;
         let _one_at_a_time = self.syncing.lock();
-        let mut tail = self.tail.lock();
-        self.check_running()?;
-        let last_seq = self.appended();
+        let (mut tail, last_seq) = (self.tail()?, self.appended());
         self.sync(&*tail.file, tail.id, last_seq)?;
-        let Tail { id, len, first, .. } =
-            std::mem::replace(&mut *tail, Tail::create(&self.directory, last_seq)?);
-        self.sealed.lock().push_back(SealedFile { id, last_seq, len, first });
-        Ok(())
+        let old = std::mem::replace(&mut *tail, Tail::create(&self.directory, last_seq)?);
+        let sealed = old.seal(last_seq, Some(tail.id));
+        self.sealed.lock().push_back(old.as_sealed(last_seq));
+        drop(tail);
+        sealed.map_err(|error| self.directory.stop(error))?;
+        // No commit in the new file is acknowledged before its loss could be told.
+        self.sync(&*old.file, old.id, last_seq)
     }
 
     /// The oldest commit that any file holds. Those from after `now`, by a clock that has stepped
     /// back, count from now on.
     pub fn first_commit(&self, now: ServerTime) -> Option<FirstCommit> {
-        let (mut tail, mut sealed) = (self.tail.lock(), self.sealed.lock());
+        let (mut tail, mut sealed) = (self.tail.as_ref()?.lock(), self.sealed.lock());
         let firsts = sealed.iter_mut().map(|file| &mut file.first).chain([&mut tail.first]);
         let firsts = firsts.flatten().map(|first| {
             first.at = first.at.min(now);
@@ -372,7 +284,7 @@ impl Log {
     /// Seals every file that was begun by `time`, and returns the last commit in them.
     pub fn seal_through(&self, time: ServerTime) -> Result<SeqNo> {
         let is_old = |first: Option<FirstCommit>| first.is_some_and(|first| first.at <= time);
-        if is_old(self.tail.lock().first) {
+        if is_old(self.tail()?.first) {
             self.roll(0)?;
         }
         let sealed = self.sealed.lock();
@@ -398,15 +310,14 @@ impl Log {
         }
     }
 
-    /// Syncs, and records that it did: damage to the last commits is then not taken for a crash.
+    /// Syncs, and seals the file: damage to the last commits is then not taken for a crash.
     pub fn close(&self) -> Result<()> {
         let _one_at_a_time = self.syncing.lock();
-        let mut tail = self.tail.lock();
-        self.check_running()?;
-        self.sync(&*tail.file, tail.id, self.appended())?;
-        let _ = self.stopped.set(Stop::Closed);
-        let _waiters = self.waiters.lock();
+        let (tail, last_seq) = (self.tail()?, self.appended());
+        self.sync(&*tail.file, tail.id, last_seq)?;
+        self.is_closed.store(true, Ordering::Release);
+        drop(self.waiters.lock());
         self.has_waiters.notify_all();
-        tail.mark_synced(self.appended())
+        tail.seal(last_seq, None).and_then(|()| self.sync(&*tail.file, tail.id, last_seq))
     }
 }

@@ -133,7 +133,7 @@ pub fn stored(engine: &Engine) -> Result<Vec<String>, String> {
     let (mut lines, mut is_purged) = (Vec::new(), true);
     for table in engine.catalog().tables.values().filter(|table| table.base.is_none()) {
         lines.push(format!("{:?} {:?}", table.id, table.definition()));
-        let visited = engine.snapshot(table, SeqNo::default()).for_each_stored(|stored| {
+        let visited = engine.snapshot(table, SeqNo::default()).unwrap().for_each_stored(|stored| {
             match stored {
                 Stored::Row { key, cells }
                     if cells.iter().all(|cell| cell.life == Life::Permanent) =>

@@ -48,7 +48,7 @@ impl Database {
     /// Writes all that a table stores, merged, as one array or else one line for each partition.
     pub fn dump(&self, table: &str, as_lines: bool, out: impl Write) -> Result<()> {
         let snapshot =
-            self.engine().snapshot(&self.find_table(table, Scope::table)?, SeqNo::default());
+            self.engine().snapshot(&self.find_table(table, Scope::table)?, SeqNo::default())?;
         write::dump(&snapshot, as_lines, out)
     }
 

@@ -31,6 +31,7 @@ pub(crate) struct Threads {
 impl Analytics {
     pub fn start(config: &Config) -> Result<Self> {
         let mut options = SessionConfig::new().with_create_default_catalog_and_schema(false);
+        options.options_mut().execution.target_partitions = config.engine.query_threads;
         // Scans split themselves in key order, which dealing batches round would lose.
         options.options_mut().optimizer.enable_round_robin_repartition = false;
         // That filter overlooks computed arguments, so pruning by it could lose their extremes.

@@ -50,7 +50,7 @@ fn hide_all(
         transaction.claim(held, &[KeyRange::all()])?;
         let (seq, newest) =
             held.snapshot().map(|snapshot| (snapshot.seq, snapshot.max_timestamp()))?;
-        if engine.snapshot(table, seq).max_timestamp() > held.epoch {
+        if engine.snapshot(table, seq)?.max_timestamp() > held.epoch {
             let problem = format!("table \"{}\" has writes stamped in the future", table.name);
             return Err(Error::new(code::IN_TRANSACTION, problem)
                 .with_hint("Truncate it outside a transaction.")

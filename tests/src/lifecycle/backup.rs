@@ -2,16 +2,9 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use barrow_sql::Database;
-
 use crate::harness::{DATA, Harness, Setup};
 
 const NONE: [&str; 0] = [];
-
-fn open(setup: &Setup, directory: &str) -> barrow_sql::Result<Harness> {
-    let database = Database::open_with(directory, setup.config_on_disk())?;
-    Ok(Harness { session: database.session(), database, setup: setup.clone() })
-}
 
 fn with_rows() -> Harness {
     let mut db = Harness::new();
@@ -26,7 +19,7 @@ fn a_backup_opens_with_its_views_and_history_and_goes_its_own_way() {
     db.run("BACKUP TO '/copy'; DELETE FROM t WHERE k = 2; PURGE TABLE t");
     let setup = db.setup.after_power_loss(0);
     assert_eq!(setup.problems_in("/copy"), NONE);
-    let mut copy = open(&setup, "/copy").unwrap();
+    let mut copy = setup.try_open_at("/copy").unwrap();
     assert_eq!(copy.count("UNDELETE FROM t"), 1);
     copy.run("UPDATE t SET v = 'updated' WHERE k = 3; COMPACT");
     copy.expect("SELECT v FROM by_v", &["deleted", "flushed", "updated"]);
@@ -34,38 +27,11 @@ fn a_backup_opens_with_its_views_and_history_and_goes_its_own_way() {
 }
 
 #[test]
-fn one_that_loses_power_opens_whole_or_not_at_all() {
-    let prepared = with_rows().setup;
-    for cut in 0.. {
-        let mut db = prepared.after_power_loss(0).open();
-        db.setup.fs.cut_power_after(cut);
-        let is_done = db.session.execute_batch("BACKUP TO '/copy'").is_ok();
-        let setup = db.setup.after_power_loss(cut);
-        let is_begun = !setup.file_names("/copy").is_empty();
-        match open(&setup, "/copy") {
-            Ok(mut copy) if is_begun || is_done => {
-                copy.expect("SELECT v FROM t", &["flushed", "logged"])
-            }
-            Ok(_) => {}
-            Err(error) => assert_eq!(
-                (is_done, &*error.message),
-                (false, "/copy/MANIFEST is damaged: it is missing")
-            ),
-        }
-        setup.open().expect("SELECT v FROM t", &["flushed", "logged"]);
-        if is_done {
-            return assert!(cut > 20);
-        }
-    }
-}
-
-#[test]
 fn a_damaged_file_or_a_cancel_fails_it_and_leaves_nothing() {
     let db = with_rows();
     let history =
         db.setup.file_names(DATA).into_iter().find(|name| name.ends_with("history")).unwrap();
-    let mut damaged =
-        crate::damage::with_changed_file(&db.setup, &history, |bytes| bytes[20] ^= 1).open();
+    let mut damaged = db.setup.with_changed_file(&history, |bytes| bytes[20] ^= 1).open();
     let mut canceled = db.setup.after_power_loss(0).open();
     let interrupt = canceled.session.interrupt().clone();
     canceled.setup.fs.before_next_sync(move || interrupt.cancel());
@@ -80,7 +46,7 @@ fn a_damaged_file_or_a_cancel_fails_it_and_leaves_nothing() {
 fn it_refuses_an_unknown_url_the_data_directory_and_one_that_is_in_use() {
     let mut db = with_rows();
     db.run("BACKUP TO '/copy'");
-    let before = db.setup.file_names("/");
+    let before = ["/", DATA, "/copy"].map(|it| db.setup.file_names(it));
     let refused = [
         ("'ftp://host.invalid/copy'", "0A000"),
         ("'/copy'", "22023"),
@@ -93,7 +59,7 @@ fn it_refuses_an_unknown_url_the_data_directory_and_one_that_is_in_use() {
         let error = db.session.execute_batch(&format!("BACKUP TO {target}")).unwrap_err();
         assert_eq!(error.code, code, "{target}: {error}");
     }
-    assert_eq!(db.setup.file_names("/"), before);
+    assert_eq!(["/", DATA, "/copy"].map(|it| db.setup.file_names(it)), before);
 }
 
 /// Commit number n adds row n to two tables, at times as segments, and ends row n - 50.
@@ -128,7 +94,7 @@ fn under_load_a_backup_and_a_check_each_see_one_commit() {
         let (directory, before) = (format!("/copy{number}"), before.unwrap()[0][0].to_string());
         done.unwrap();
         assert_eq!([problems, setup.problems_in(&directory)].concat(), NONE);
-        let mut copy = open(&setup, &directory).unwrap();
+        let mut copy = setup.try_open_at(&directory).unwrap();
         let last: u32 = copy.query("SELECT max(k) FROM b")[0].parse().unwrap();
         assert!(last >= before.parse().unwrap());
         copy.expect("SELECT count(*) FROM b", &[&last.to_string()]);

@@ -19,7 +19,7 @@ fn table() -> Harness {
 
 /// Each as its reason, its blocker and the second at which it should end.
 fn blockers(db: &Harness) -> Vec<(Reason, Option<String>, Option<i64>)> {
-    let snapshot = db.database.engine().snapshot(&db.table("t"), SeqNo::default());
+    let snapshot = db.database.engine().snapshot(&db.table("t"), SeqNo::default()).unwrap();
     let second = |at: barrow_engine::ServerTime| (at.0 - START.0) / 1_000_000;
     let blockers = snapshot.purge_blockers(&[]).unwrap().into_iter();
     blockers.map(|it| (it.reason, it.blocker, it.expected_at.map(second))).collect()
@@ -149,7 +149,7 @@ fn a_wholly_expired_file_is_dropped_unread_beside_an_older_one() {
     db.run("INSERT INTO t (k, c, v) VALUES ('b', 5, 'brief') USING TTL 5; FLUSH");
     let expiring = db.table("t").segments()[0].segment_name();
     // Any reading of its values would now fail.
-    let setup = crate::damage::with_changed_file(&db.setup, &expiring, |bytes| {
+    let setup = db.setup.with_changed_file(&expiring, |bytes| {
         let value = bytes.windows(5).position(|at| at == b"brief").unwrap();
         bytes[value] ^= 1;
     });

@@ -3,8 +3,6 @@
 
 use std::path::Path;
 
-use barrow_engine::fs::Fs;
-
 use crate::harness::Setup;
 
 const HEADER_BYTES: usize = 12;
@@ -13,7 +11,7 @@ const HEADER_BYTES: usize = 12;
 pub fn holders_of(setup: &Setup, directory: &str, marker: &str) -> Vec<String> {
     let mut kinds = Vec::new();
     for name in setup.file_names(directory) {
-        let bytes = setup.fs.open(&Path::new(directory).join(&name)).unwrap().read_all().unwrap();
+        let bytes = setup.read_file(Path::new(directory).join(&name));
         let kind = name.rsplit('.').next().unwrap();
         let mut parts =
             if ["segment", "history", "run"].contains(&kind) { chunks(&bytes) } else { vec![] };
