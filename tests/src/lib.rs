@@ -20,6 +20,7 @@ mod pitfalls;
 mod predicates;
 mod schema_changes;
 mod scripts;
+mod settings;
 mod transactions;
 mod types;
 mod views;
