@@ -36,6 +36,7 @@ mod system_views;
 mod ties;
 mod times;
 mod totals;
+mod using;
 #[cfg(feature = "workers")]
 pub(crate) mod workers;
 mod yielding;
@@ -159,6 +160,7 @@ impl Query {
         per_partition::restate(&mut query, &resolver)?;
         names::alias_select_items(&mut query)?;
         sql_tree::prepare(&mut query, binder)?;
+        using::write_out_merged(&mut query, &resolver)?;
 
         let planner =
             SqlToRel::new_with_options(&resolver, ParserOptions::new().with_collect_spans(true));
