@@ -14,6 +14,7 @@ use super::protocol;
 use crate::query::checked::Checked;
 use crate::query::extremes::own_extreme;
 use crate::query::floats;
+use crate::query::frames::without_subtracting;
 use crate::query::functions::{self, Kind};
 use crate::query::sum::checked_sum;
 
@@ -56,6 +57,10 @@ pub(super) fn register(definitions: &[Definition], state: &mut SessionState) -> 
         state.register_udf(floats::canonical(data_type))?;
     }
     for aggregate in [checked_sum(), own_extreme(min_udaf()), own_extreme(max_udaf())] {
+        state.register_udaf(aggregate)?;
+    }
+    let framed = state.aggregate_functions().values().filter_map(without_subtracting);
+    for aggregate in Vec::from_iter(framed) {
         state.register_udaf(aggregate)?;
     }
     Ok(())
