@@ -134,7 +134,7 @@ fn plain_select(query: &Query) -> Option<(&ast::Select, &ast::ObjectName, Option
     is_plain.then_some((select, name, alias.as_ref().map(|alias| &alias.name)))
 }
 
-fn outputs_of(
+pub(crate) fn outputs_of(
     items: &[SelectItem],
     schema: &Schema,
     qualifier: &str,
@@ -215,7 +215,7 @@ impl DirectRead {
         };
         let filter = KeyFilter::bind(
             select.selection.as_ref(),
-            Collector::new(schema, &qualifier, binder, false),
+            Collector::new(schema, &qualifier, binder, false).taking_arrays(true),
         )?;
         let Some((filter, _)) = filter.filter(|(_, others)| others.is_empty()) else {
             return Ok(None);

@@ -1,6 +1,6 @@
 //! The part of a `WHERE` clause that key ranges express exactly, so that it needs no query planner.
 
-use barrow_engine::{Key, KeyRange, Role, Schema};
+use barrow_engine::{ColumnType, Key, KeyRange, Role, Schema};
 use smallvec::SmallVec;
 use sqlparser::ast::{BinaryOperator, Expr, Spanned};
 
@@ -29,6 +29,8 @@ pub(crate) struct Condition {
     pub position: usize,
     comparison: Comparison,
     pub terms: Vec<Term>,
+    /// Whether the one term is an array of the values.
+    is_array: bool,
 }
 
 /// `(a, b) > (1, 2)` or, for equality with several rows, `(a, b) IN (...)`.
@@ -45,6 +47,7 @@ pub(crate) struct Collector<'a> {
     binder: &'a mut Binder,
     /// If so, any operand that names no column is taken for a value.
     may_compute: bool,
+    takes_arrays: bool,
     pub conditions: Vec<Condition>,
     relations: Vec<Relation>,
 }
@@ -61,9 +64,15 @@ impl<'a> Collector<'a> {
             qualifier,
             binder,
             may_compute,
+            takes_arrays: false,
             conditions: Vec::new(),
             relations: Vec::new(),
         }
+    }
+
+    /// Takes `= ANY(array)` for `IN`. An `UPDATE` must not, or it would make the rows that it names.
+    pub fn taking_arrays(self, takes_arrays: bool) -> Self {
+        Self { takes_arrays, ..self }
     }
 
     /// Returns false if the expression is anything but a condition on key columns.
@@ -86,6 +95,11 @@ impl<'a> Collector<'a> {
                     && self.add(expr, Comparison::LessOrEqual, [&**high])?)
             }
             Expr::InList { expr, list, negated: false } => self.add(expr, Comparison::Equal, list),
+            Expr::AnyOp { left, compare_op: BinaryOperator::Eq, right, .. }
+                if self.takes_arrays =>
+            {
+                self.add_array(left, right)
+            }
             _ => Ok(false),
         }
     }
@@ -135,7 +149,28 @@ impl<'a> Collector<'a> {
         let Some(position) = self.position(column) else { return Ok(false) };
         let terms = values.into_iter().map(|value| self.operand(value, position, comparison));
         let Some(terms) = terms.collect::<Result<_>>()? else { return Ok(false) };
-        self.conditions.push(Condition { position, comparison, terms });
+        self.conditions.push(Condition { position, comparison, terms, is_array: false });
+        Ok(true)
+    }
+
+    fn add_array(&mut self, column: &Expr, array: &Expr) -> Result<bool> {
+        let Some(position) = self.position(column) else { return Ok(false) };
+        let array_type = ColumnType::list_of(self.schema.key[position].column_type.clone());
+        // A cast would refuse NULL among the elements, as a stored list does.
+        let term = match self.binder.try_bind(array, &array_type) {
+            Ok(Some(Term::Cast(parameter, target))) => match *parameter {
+                Term::Parameter(index)
+                    if self.binder.parameter_types[index].as_ref() == Some(&target) =>
+                {
+                    *parameter
+                }
+                _ => return Ok(false),
+            },
+            Ok(Some(term)) => term,
+            Ok(None) | Err(_) => return Ok(false),
+        };
+        let (comparison, terms) = (Comparison::Equal, vec![term]);
+        self.conditions.push(Condition { position, comparison, terms, is_array: true });
         Ok(true)
     }
 
@@ -169,6 +204,7 @@ impl<'a> Collector<'a> {
                 position,
                 comparison,
                 terms: vec![term],
+                is_array: false,
             }));
         } else {
             self.relations.push(Relation { positions, comparison, rows });
@@ -178,6 +214,10 @@ impl<'a> Collector<'a> {
 }
 
 impl Condition {
+    fn has_one_value(&self) -> bool {
+        self.comparison == Comparison::Equal && self.terms.len() == 1 && !self.is_array
+    }
+
     #[inline]
     pub fn restrict(
         &self,
@@ -185,6 +225,15 @@ impl Condition {
         schema: &Schema,
         inputs: &Inputs,
     ) -> Result<()> {
+        if self.is_array {
+            let array_type = ColumnType::list_of(schema.key[self.position].column_type.clone());
+            let array = match self.terms[0].evaluate(inputs)?.into_owned() {
+                Value::Text(text) => Value::parse_elements(&text, &array_type)?,
+                array @ (Value::List(_) | Value::Null) => array,
+                other => other.coerce(&array_type)?.into_owned(),
+            };
+            return restrictions.add(schema, self.position, self.comparison, array.items());
+        }
         let values = self
             .terms
             .iter()
@@ -266,7 +315,7 @@ impl KeyFilter {
                 || relations.iter().any(|relation| goes_further(&relation)),
             is_one_prefix: relations.is_empty()
                 && conditions.len() == fixed_parts
-                && conditions.iter().all(|condition| condition.terms.len() == 1),
+                && conditions.iter().all(Condition::has_one_value),
             conditions,
             relations,
         };
@@ -278,11 +327,7 @@ impl KeyFilter {
     }
 
     pub fn has_one_value(&self, position: usize) -> bool {
-        let mut conditions =
-            self.conditions.iter().filter(|condition| condition.position == position);
-        conditions.any(|condition| {
-            condition.comparison == Comparison::Equal && condition.terms.len() == 1
-        })
+        self.conditions.iter().any(|only| only.position == position && only.has_one_value())
     }
 
     #[inline]

@@ -3,24 +3,34 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use barrow_engine::{self as engine, Commit, KeyRange, Table, Transaction};
-use sqlparser::ast::{self, Expr, NonBlock, SetExpr, TableFactor};
+use arrow::datatypes::{Schema, SchemaRef};
+use barrow_engine::{self as engine, Commit, KeyRange, Snapshot, Table, Transaction};
+use sqlparser::ast::{self, NonBlock, SetExpr, TableFactor};
 
+use crate::direct::DirectRead;
 use crate::error::{Error, Result, code};
 use crate::execution::Execution;
-use crate::planner::Planner;
+use crate::meter::MeteredScan;
+use crate::planner::{Planner, Subject};
 use crate::query::{Query, sql_tree};
+use crate::response::record_batch;
 use crate::syntax;
-use crate::write::{Written, key_at};
+use crate::write::{Written, key_at, key_columns};
 
 pub(crate) struct Locking {
     pub schema: SchemaRef,
     table: Arc<Table>,
     /// It returns the key of each row after its columns.
-    query: Query,
+    rows: Rows,
     waits: bool,
 }
+
+enum Rows {
+    OneKey(DirectRead),
+    Query(Query),
+}
+
+type Batches<'a> = Box<dyn FnMut() -> Result<Option<RecordBatch>> + 'a>;
 
 fn unsupported() -> Error {
     Error::unsupported(
@@ -54,22 +64,26 @@ impl Locking {
         let alias = alias
             .as_ref()
             .map_or_else(|| table.name.table.clone(), |alias| syntax::normalize(&alias.name));
-        let column = |index: usize| {
-            Expr::CompoundIdentifier(
-                [&alias, &table.schema.columns[index].name]
-                    .map(|name| sql_tree::quoted(name))
-                    .into(),
-            )
+        let keys = key_columns(Subject { table: &table, alias: &alias });
+        select.projection.extend(sql_tree::items(keys));
+        let mut binder = planner.binder.clone();
+        let (whole, rows) = match DirectRead::bind(&query, planner.scope, &mut binder)? {
+            Some(direct) if direct.filter.is_one_key(&table.schema) => {
+                planner.binder = binder;
+                (direct.schema.clone(), Rows::OneKey(direct))
+            }
+            _ => {
+                let query = planner.query(query).map_err(|error| match error.code {
+                    // The keys that were added are in no group.
+                    code::GROUPING => unsupported(),
+                    _ => error,
+                });
+                let query = query?.row_by_row().map_err(|_| unsupported())?;
+                (query.schema.clone(), Rows::Query(query))
+            }
         };
-        let keys = sql_tree::items(table.schema.key.iter().map(|part| column(part.column)));
-
-        let without_keys = query.clone();
-        if let SetExpr::Select(select) = &mut *query.body {
-            select.projection.extend(keys);
-        }
-        let schema = planner.query(without_keys)?.schema;
-        let query = planner.query(query)?.row_by_row().map_err(|_| unsupported())?;
-        Ok(Self { schema, query, table, waits: manners.is_empty() })
+        let shown = &whole.fields()[..whole.fields().len() - table.schema.key.len()];
+        Ok(Self { schema: Schema::new(shown).into(), rows, table, waits: manners.is_empty() })
     }
 
     pub fn run(&self, execution: &Execution) -> Result<Written> {
@@ -94,6 +108,22 @@ impl Locking {
         }
     }
 
+    fn start(&self, snapshot: &Snapshot, execution: &Execution) -> Result<Batches<'_>> {
+        Ok(match &self.rows {
+            Rows::OneKey(direct) => {
+                let scan = direct.scan(snapshot.clone(), &execution.inputs(snapshot.now))?;
+                let mut scan = MeteredScan::new(scan, execution.meter.clone(), 0, false);
+                Box::new(move || {
+                    scan.next_batch()?.map(|batch| record_batch(&direct.schema, batch)).transpose()
+                })
+            }
+            Rows::Query(query) => {
+                let mut running = execution.start(query, snapshot.seq)?;
+                Box::new(move || running.next_batch())
+            }
+        })
+    }
+
     /// Nothing is written to the table meanwhile, so the rows are current when they are claimed.
     fn attempt(
         &self,
@@ -107,10 +137,9 @@ impl Locking {
         transaction.check_unclaimed(held, keys)?;
         keys.clear();
         let commit = Commit { seq: held.snapshot()?.seq, ..Commit::default() };
-        let (mut batches, mut written) =
-            (execution.start(&self.query, commit.seq)?, Written { commit, ..Written::default() });
-        let mut bytes = 0;
-        while let Some(batch) = batches.next_batch()? {
+        let (mut written, mut bytes) = (Written { commit, ..Written::default() }, 0);
+        let mut next_batch = self.start(held.snapshot()?, execution)?;
+        while let Some(batch) = next_batch()? {
             let (columns, parts) = batch.columns().split_at(self.schema.fields().len());
             let range_at = |row| KeyRange::only(&key_at(parts, row, &self.table.schema));
             keys.extend((0..batch.num_rows()).map(range_at));

@@ -35,7 +35,7 @@ impl Undelete {
     ) -> Result<Self> {
         let table = planner.scope.writable_table(name)?;
         let collector = Collector::new(&table.schema, &name.table.text, &mut planner.binder, true);
-        let filter = match KeyFilter::bind(selection, collector)? {
+        let filter = match KeyFilter::bind(selection, collector.taking_arrays(true))? {
             Some((filter, others)) if others.is_empty() => filter,
             other => {
                 let culprit = other.and_then(|(_, others)| others.first().copied()).or(selection);

@@ -53,7 +53,7 @@ pub(crate) struct CatalogQuery {
 impl CatalogQuery {
     /// Returns nothing, and leaves the binder alone, if the query is DataFusion's to run.
     pub fn bind(query: &ast::Query, scope: &Scope, binder: &mut Binder) -> Result<Option<Self>> {
-        if !is_about_catalog(query, scope) {
+        if !is_ping(query) && !is_about_catalog(query, scope) {
             return Ok(None);
         }
         let declared =
@@ -157,6 +157,22 @@ fn is_only_interpreted(expr: &Expr) -> bool {
                 | Expr::BinaryOp { op: BinaryOperator::PGCustomBinaryOperator(_), .. }
         ),
     }
+}
+
+/// Whether it is like the `SELECT 1` of a connection pool, which DataFusion takes ten times as
+/// long to plan as the round trip takes.
+fn is_ping(query: &ast::Query) -> bool {
+    let is_literal = |expr: &Expr| match expr {
+        Expr::Value(literal) => match &literal.value {
+            ast::Value::Number(digits, _) => digits.parse::<i32>().is_ok(),
+            other => matches!(other, ast::Value::SingleQuotedString(_)),
+        },
+        _ => false,
+    };
+    is_only_calls(query)
+        && query.limit_clause.is_none()
+        && has_expression(query, is_literal)
+        && !has_expression(query, |expr| !is_literal(expr))
 }
 
 /// Whether it reads no rows, makes no sets and does not sleep.

@@ -1,13 +1,11 @@
 //! `INSERT`, of values, JSON or a query's rows.
 
-use std::collections::HashSet;
-
 use arrow::array::{AsArray, RecordBatch};
 use barrow_engine::{Base, Column, Key, ScalarType, SeqNo, SortedLoad, Timestamp};
 use sqlparser::ast::Spanned;
 
+use super::conflict::OnConflict;
 use super::run::Context;
-use super::update::Update;
 use super::{Layout, RowSource, RowWriter, Statement, defaults, in_column, invalid};
 use crate::error::{Error, Result, code};
 use crate::execution::Execution;
@@ -21,7 +19,7 @@ use crate::value::{Value, json, json_name};
 const QUICK_ROWS_MAX: u64 = 256;
 
 pub(super) struct Insert {
-    layout: Layout,
+    pub layout: Layout,
     source: Source,
     on_conflict: Option<OnConflict>,
 }
@@ -33,12 +31,7 @@ enum Source {
     Query(Query),
 }
 
-enum OnConflict {
-    Nothing,
-    Update(Box<Update>),
-}
-
-enum Row<'a> {
+pub(super) enum Row<'a> {
     Terms(&'a [Term], &'a Inputs<'a>),
     /// One for each position of the layout.
     Values(&'a [Value]),
@@ -145,7 +138,7 @@ impl Insert {
     }
 
     #[inline]
-    fn for_each_row(
+    pub fn for_each_row(
         &self,
         execution: &Execution,
         inputs: &Inputs,
@@ -193,6 +186,11 @@ impl Insert {
             }
         };
         values.into_iter().enumerate().map(complete).collect()
+    }
+
+    #[inline]
+    pub fn is_one_row(&self) -> bool {
+        self.source.is_one_row()
     }
 
     /// The key of its one row.
@@ -279,7 +277,7 @@ impl Insert {
         let has_read = gathered.is_none() && self.reads(statement);
         let seq = if has_read { context.write.snapshot()?.seq } else { execution.own_seq };
         if let Some(on_conflict) = &self.on_conflict {
-            return self.merge(on_conflict, context, inputs, seq);
+            return on_conflict.apply(self, context, inputs, seq);
         } else if self.source.is_one_row() {
             return self
                 .for_each_row(execution, inputs, seq, |row| self.put(row, context, false, inputs))
@@ -302,7 +300,7 @@ impl Insert {
     }
 
     #[inline]
-    fn put(
+    pub fn put(
         &self,
         row: &mut Row,
         context: &mut Context,
@@ -317,96 +315,11 @@ impl Insert {
             context.write.put(key, cells)
         })
     }
-
-    fn merge(
-        &self,
-        on_conflict: &OnConflict,
-        context: &mut Context,
-        inputs: &Inputs,
-        seq: SeqNo,
-    ) -> Result<u64> {
-        let (execution, mut rows, mut seen) = (context.execution, 0, HashSet::new());
-        self.for_each_row(execution, inputs, seq, |row| {
-            let values = self.layout.values(row, inputs.now)?;
-            let (key, _) = self.layout.key(&mut Row::Values(&values), inputs.now)?;
-            let is_repeat = !self.source.is_one_row() && !seen.insert(key.clone());
-            let exists = is_repeat || context.write.snapshot()?.is_live(&key)?;
-            rows += match on_conflict {
-                _ if !exists => {
-                    self.put(&mut Row::Values(&values), context, true, inputs).map(|()| 1)?
-                }
-                OnConflict::Nothing => 0,
-                OnConflict::Update(_) if is_repeat => {
-                    let error = Error::new(
-                        code::TOO_MANY_ROWS,
-                        "ON CONFLICT DO UPDATE cannot change a row twice",
-                    );
-                    return Err(error.with_hint("Two of the rows to insert have the same key."));
-                }
-                OnConflict::Update(update) => {
-                    let mut excluded = vec![Value::Null; self.layout.table.schema.columns.len()];
-                    self.layout
-                        .columns
-                        .iter()
-                        .zip(values)
-                        .for_each(|(index, value)| excluded[*index] = value);
-                    update.apply(context, &key, &Inputs { excluded: &excluded, ..*inputs }, true)?
-                }
-            };
-            Ok(())
-        })?;
-        Ok(rows)
-    }
 }
 
 impl Source {
     #[inline]
     fn is_one_row(&self) -> bool {
         matches!(self, Self::Values(rows) if rows.len() == 1) || matches!(self, Self::Json(..))
-    }
-}
-
-impl OnConflict {
-    fn bind(clause: &syntax::OnConflict, subject: Subject, planner: &mut Planner) -> Result<Self> {
-        let schema = &subject.table.schema;
-        if let Some(first) = clause.columns.first() {
-            let named = scope::columns(subject.table, &clause.columns)?;
-            if named.len() != schema.key.len()
-                || !named.iter().all(|index| schema.columns[*index].is_key())
-            {
-                return Err(invalid("only the primary key is unique")
-                    .with_hint("List all its columns in ON CONFLICT, or none.")
-                    .at(first.at));
-            }
-        }
-        if clause.changes.is_empty() {
-            return Ok(Self::Nothing);
-        }
-        planner.binder.excluded = Some(schema.clone());
-        // Writing a key column its own value is common, and changes nothing.
-        let keeps_key = |(target, value): &&syntax::Change| {
-            let column = value
-                .as_ref()
-                .and_then(|value| syntax::column_named(value, schema, crate::binder::EXCLUDED));
-            column.is_some_and(|index| {
-                schema.columns[index].is_key() && schema.columns[index].name == target.column.text
-            })
-        };
-        let changes: Vec<_> =
-            clause.changes.iter().filter(|change| !keeps_key(change)).cloned().collect();
-        let update = Update::bind_for_keys(
-            &changes,
-            false,
-            syntax::conjuncts(clause.selection.as_ref()),
-            subject,
-            planner,
-        );
-        planner.binder.excluded = None;
-        update?.map(|update| Self::Update(update.into())).ok_or_else(|| {
-            Error::unsupported(
-                "a subquery in ON CONFLICT",
-                "Compute the value in the rows to insert, and take it from excluded.",
-            )
-        })
     }
 }

@@ -2,6 +2,7 @@
 
 mod change;
 mod condition;
+mod conflict;
 mod defaults;
 mod insert;
 mod layout;
@@ -25,7 +26,7 @@ pub(crate) use self::defaults::DefaultValue;
 use self::insert::Insert;
 pub(crate) use self::layout::{Defaults, Layout, RowSource};
 use self::modify::Modify;
-pub(crate) use self::modify::key_at;
+pub(crate) use self::modify::{key_at, key_columns};
 use self::replicated::Atomicity;
 use self::returning::Returning;
 pub(crate) use self::row::RowWriter;
@@ -191,7 +192,7 @@ impl Writes {
         self.outcome
             .as_ref()
             .map(|outcome| &outcome.schema)
-            .or(self.returning.as_ref().map(Returning::schema))
+            .or(self.returning.as_ref().map(|returning| &returning.schema))
     }
 
     /// The command tag without its count, and whether it has one.

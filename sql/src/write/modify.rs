@@ -38,6 +38,12 @@ enum Reach {
     },
 }
 
+/// What a query must select for [`key_at`].
+pub(crate) fn key_columns(Subject { table, alias }: Subject) -> impl Iterator<Item = Expr> {
+    let names = table.schema.key.iter().map(|part| &table.schema.columns[part.column].name);
+    names.map(move |name| Expr::CompoundIdentifier([alias, name].map(sql_tree::quoted).into()))
+}
+
 pub(crate) fn key_at(columns: &[ArrayRef], row: usize, schema: &Schema) -> Key {
     let mut key = Key::new();
     // The row of a partition that has only statics has no clustering values.
@@ -79,17 +85,7 @@ impl Modify {
         }
         planner.binder = untouched;
         let update = Update::bind(&modify.changes, modify.is_delete, false, subject, planner)?;
-        let schema = &subject.table.schema;
-        let column = |index: usize| {
-            Expr::CompoundIdentifier(
-                [subject.alias, &schema.columns[index].name].map(sql_tree::quoted).into(),
-            )
-        };
-        let items = schema
-            .key
-            .iter()
-            .map(|part| column(part.column))
-            .chain(std::mem::take(&mut planner.binder.computed));
+        let items = key_columns(subject).chain(std::mem::take(&mut planner.binder.computed));
         let query = planner.select(
             sql_tree::items(items),
             Some(subject),
@@ -109,7 +105,8 @@ impl Modify {
         planner: &mut Planner,
     ) -> Result<Option<Self>> {
         let schema = &*subject.table.schema;
-        let collector = Collector::new(schema, subject.alias, &mut planner.binder, true);
+        let collector = Collector::new(schema, subject.alias, &mut planner.binder, true)
+            .taking_arrays(modify.is_delete);
         let Some((filter, guard)) = modify
             .from
             .is_empty()
@@ -159,7 +156,8 @@ impl Modify {
         planner: &mut Planner,
     ) -> Result<Option<Self>> {
         let collector =
-            Collector::new(&subject.table.schema, subject.alias, &mut planner.binder, false);
+            Collector::new(&subject.table.schema, subject.alias, &mut planner.binder, false)
+                .taking_arrays(true);
         let filter = KeyFilter::bind(modify.selection.as_ref(), collector)?;
         let update = Update::bind(&modify.changes, modify.is_delete, false, subject, planner)?;
         Ok(match filter {

@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use barrow_engine::{Key, TableWrite};
+use arrow::datatypes::{Schema, SchemaRef};
+use barrow_engine::{Key, Output, TableWrite};
 
+use crate::direct::outputs_of;
 use crate::error::{Error, Result, code};
 use crate::execution::Execution;
 use crate::planner::{Planner, Subject};
@@ -15,7 +16,10 @@ use crate::syntax::{self, Action};
 const BATCH_ROWS: usize = 4096;
 
 pub(super) struct Returning {
-    formula: Formula,
+    pub schema: SchemaRef,
+    outputs: Vec<Output>,
+    /// Plain columns need none, and so no planning.
+    formula: Option<Formula>,
     is_delete: bool,
     deletes_rows: bool,
 }
@@ -29,27 +33,26 @@ impl Returning {
         if write.returning.is_empty() {
             return Ok(None);
         }
-        let formula = planner.formula(write.returning.clone(), Some(subject))?;
-        let formula = formula.ok_or_else(|| {
-            Error::unsupported(
-                "a subquery or a session's function in RETURNING",
-                "Return the row's own columns, and run a SELECT.",
-            )
-        })?;
-        let delete = if let Action::Modify(modify) = &write.action {
-            Some(modify).filter(|modify| modify.is_delete)
-        } else {
-            None
+        let delete = match &write.action {
+            Action::Modify(modify) if modify.is_delete => Some(modify),
+            _ => None,
         };
-        Ok(Some(Self {
-            formula,
-            is_delete: delete.is_some(),
-            deletes_rows: delete.is_some_and(|delete| delete.changes.is_empty()),
-        }))
-    }
-
-    pub fn schema(&self) -> &SchemaRef {
-        &self.formula.schema
+        let (is_delete, deletes_rows) =
+            (delete.is_some(), delete.is_some_and(|delete| delete.changes.is_empty()));
+        if let Some(plain) = outputs_of(&write.returning, &subject.table.schema, subject.alias) {
+            let (outputs, fields): (_, Vec<_>) = plain.into_iter().unzip();
+            let schema = Schema::new(fields).into();
+            return Ok(Some(Self { schema, outputs, formula: None, is_delete, deletes_rows }));
+        }
+        let formula =
+            planner.formula(write.returning.clone(), Some(subject))?.ok_or_else(|| {
+                Error::unsupported(
+                    "a subquery or a session's function in RETURNING",
+                    "Return the row's own columns, and run a SELECT.",
+                )
+            })?;
+        let (schema, outputs) = (formula.schema.clone(), formula.outputs.clone());
+        Ok(Some(Self { schema, outputs, formula: Some(formula), is_delete, deletes_rows }))
     }
 
     /// All is computed before the commit, so that an error here keeps nothing.
@@ -78,9 +81,12 @@ impl Returning {
         }
         let (mut batches, mut bytes) = (Vec::new(), 0);
         for keys in keys.chunks(BATCH_ROWS) {
-            let rows = source.read_rows(keys.iter().map(|key| &**key), &self.formula.outputs)?;
-            let batch =
-                RecordBatch::try_new(self.schema().clone(), self.formula.evaluate(rows, &inputs)?)?;
+            let rows = source.read_rows(keys.iter().map(|key| &**key), &self.outputs)?;
+            let columns = match &self.formula {
+                Some(formula) => formula.evaluate(rows, &inputs)?,
+                None => rows.columns,
+            };
+            let batch = RecordBatch::try_new(self.schema.clone(), columns)?;
             bytes += batch.get_array_memory_size();
             if bytes > execution.shared.config.engine.query_memory_bytes() {
                 let error =

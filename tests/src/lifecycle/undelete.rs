@@ -180,3 +180,17 @@ fn each_of_many_growing_range_deletes_keeps_its_own_rows() {
     assert_eq!(db.count("UNDELETE FROM t SINCE now() - interval '9 seconds'"), 10);
     db.expect("SELECT min(c), count(*) FROM t", &["2500 11"]);
 }
+
+#[test]
+fn any_of_an_array_names_keys() {
+    let mut db = Harness::new();
+    db.run("CREATE TABLE listed (p int, c int, PRIMARY KEY (p, c))");
+    db.run("INSERT INTO listed SELECT value / 2, value % 2 FROM generate_series(0, 9)");
+    db.run("DELETE FROM listed WHERE p >= 0");
+    let keys = barrow_sql::Value::List(vec![1.into(), None::<i32>.into(), 9.into()]);
+    let undone = db.session.execute("UNDELETE FROM listed WHERE p = ANY($1::int[])", &[keys]);
+    assert_eq!(undone.unwrap().tag(), "UNDELETE 2");
+    db.run("UNDELETE FROM listed WHERE p = ANY('{2,3}') AND c = ANY(ARRAY[1])");
+    db.run("UNDELETE FROM listed WHERE p = ANY(NULL)");
+    db.expect("SELECT * FROM listed", &["1 0", "1 1", "2 1", "3 1"]);
+}
