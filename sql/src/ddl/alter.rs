@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use barrow_engine::{
-    self as engine, Base, Cell, Column, Definition, Life, Object, Role, Table, TableOptions,
+    self as engine, Base, Batch, Cell, Column, Definition, Engine, KeyRange, Life, Object, Output,
+    Projection, Role, Scan, Table, TableOptions,
 };
 
 use super::{Defining, check_name, in_use, invalid, options, table, view};
@@ -47,6 +48,32 @@ impl Draft {
             view.sources.push(column.id);
         }
         self.filled.extend(default.map(|default| (column.clone(), default)));
+        Ok(())
+    }
+
+    /// Fails if a row has no value for a column that is to be `NOT NULL`.
+    fn check_not_null(&self, engine: &Engine) -> Result<()> {
+        let (table, Definition { schema, .. }) = &self.family[0];
+        for column in schema.columns.iter().filter(|column| column.not_null && !column.is_key()) {
+            let old = table.schema.columns.iter().position(|old| old.id == column.id);
+            if old.is_some_and(|index| table.schema.columns[index].not_null)
+                || self.filled.iter().any(|(filled, _)| filled.id == column.id)
+            {
+                continue;
+            }
+            let outputs = old.map(Output::Value).into_iter().collect();
+            let mut scan = Scan::new(
+                engine.snapshot(table, engine.last_commit())?,
+                Projection::new(&table.schema, outputs, None),
+                [KeyRange::all()],
+            );
+            while let Some(Batch { columns, rows }) = scan.next_batch()? {
+                if columns.first().map_or(rows, |values| values.null_count()) > 0 {
+                    let problem = format!("some rows have no value for column \"{}\"", column.name);
+                    return Err(Error::new(code::NULL_NOT_ALLOWED, problem));
+                }
+            }
+        }
         Ok(())
     }
 
@@ -98,6 +125,7 @@ impl Defining<'_> {
             self.tolerate(altered, *is_tolerant, code)?;
         }
         table::check_counters(&draft.family[0].1.schema, &table.options())?;
+        draft.check_not_null(engine)?;
 
         let Draft { family, mut filled } = draft;
         filled.retain(|(column, _)| family[0].1.schema.column(column.id).is_some());

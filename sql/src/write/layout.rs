@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use barrow_engine::{Cell, Column, Key, Role, ServerTime, Table};
+use barrow_engine::{Cell, Column, Datum, Key, Role, ScalarType, ServerTime, Table};
 
 use super::defaults::DefaultValue;
 use super::row::{self, RowWriter};
@@ -93,6 +93,16 @@ impl Layout {
         };
         let key_positions =
             parts.iter().map(|part| position_of(part.column)).collect::<Result<_>>()?;
+        let is_left_out = |(index, column): &(usize, &Column)| {
+            column.not_null && column.role == Role::Regular && !columns.contains(index)
+        };
+        if !is_statics_alone
+            && let Some((_, column)) = schema.columns.iter().enumerate().find(is_left_out)
+        {
+            let problem = format!("column \"{}\" is NOT NULL, and needs a value", column.name);
+            return Err(Error::new(code::NULL_NOT_ALLOWED, problem)
+                .with_hint("Give it one, or use UPDATE to change other columns of a row."));
+        }
         Ok(Self {
             key_positions,
             values,
@@ -125,6 +135,41 @@ impl Layout {
             true => source.with_value(position, column, take),
             false => Ok(take(&self.default_of(self.columns[position], now)?.into())),
         }
+    }
+
+    /// The text at a position, if that is the stored value as it stands.
+    #[inline(always)]
+    fn plain_text<'s>(
+        &self,
+        source: &'s impl RowSource,
+        position: usize,
+        column: &Column,
+    ) -> Option<Datum<'s>> {
+        let is_plain = position < self.given
+            && column.column_type.scalar() == Some(ScalarType::Text)
+            && column.chars_max.is_none();
+        Some(Datum::Bytes(is_plain.then(|| source.text(position))??.as_bytes()))
+    }
+
+    /// Calls `take` with the stored form of a value of one cell, which is empty for a null.
+    #[inline]
+    pub fn with_datum<T>(
+        &self,
+        source: &mut impl RowSource,
+        position: usize,
+        (now, skip_nulls): (ServerTime, bool),
+        take: impl FnOnce(Datum) -> T,
+    ) -> Result<T> {
+        let column = &self.table.schema.columns[self.columns[position]];
+        if let Some(text) = self.plain_text(source, position, column) {
+            return Ok(take(text));
+        }
+        self.with_value(source, position, column, now, |value| {
+            if !(skip_nulls && value.is_null()) {
+                row::check_constraints(column, value)?;
+            }
+            Ok(value.with_datum(&column.column_type, take))
+        })?
     }
 
     /// The value at each position.
@@ -172,11 +217,8 @@ impl Layout {
         }
         for &(index, position) in &self.values {
             let column = &schema.columns[index];
-            let is_plain_text = position < self.given
-                && column.column_type.scalar() == Some(barrow_engine::ScalarType::Text)
-                && column.chars_max.is_none();
-            match is_plain_text.then(|| source.text(position)).flatten() {
-                Some(text) => row.put(column, &[], barrow_engine::Datum::Bytes(text.as_bytes())),
+            match self.plain_text(source, position, column) {
+                Some(text) => row.put(column, &[], text),
                 None => self.with_value(source, position, column, now, |value| {
                     match skip_nulls && value.is_null() {
                         true => Ok(()),
