@@ -12,13 +12,11 @@ use barrow_sql::arrow::array::{
 use barrow_sql::arrow::buffer::OffsetBuffer;
 use barrow_sql::arrow::compute::cast;
 use barrow_sql::arrow::datatypes::{
-    DataType, Decimal128Type, Decimal256Type, DecimalType, DurationNanosecondType, Field, FieldRef,
-    IntervalMonthDayNano, IntervalMonthDayNanoType, Schema, SchemaRef, TimeUnit, i256,
+    DataType, DurationNanosecondType, Field, FieldRef, IntervalMonthDayNano,
+    IntervalMonthDayNanoType, Schema, SchemaRef, TimeUnit,
 };
-use barrow_sql::{Error, Result, Value, code};
+use barrow_sql::{Digits, Error, Result, Value, code, narrow_decimals};
 
-const DECIMAL_DIGITS: u8 = Decimal128Type::MAX_PRECISION;
-const USUAL_DECIMAL_SCALE: i8 = 18;
 const NANOS_PER_DAY: i64 = 86_400_000_000_000;
 const UUID: DataType = DataType::FixedSizeBinary(16);
 
@@ -70,13 +68,8 @@ fn field(own: &Field, seen: &[ArrayRef], strings: Strings) -> FieldRef {
         DataType::Interval(_) => {
             Some(DataType::Duration(TimeUnit::Nanosecond)).filter(fits).unwrap_or(kept)
         }
-        &DataType::Decimal256(_, scale @ 0..) => {
-            let (usual, most) = (scale.min(USUAL_DECIMAL_SCALE), scale.min(DECIMAL_DIGITS as i8));
-            let scales = (usual..=most).chain((0..usual).rev());
-            scales
-                .map(|scale| DataType::Decimal128(DECIMAL_DIGITS, scale))
-                .find(fits)
-                .unwrap_or(kept)
+        DataType::Decimal256(..) => {
+            seen.iter().fold(Digits::default(), |digits, array| digits.with(array)).narrowest(&kept)
         }
         DataType::List(item) => DataType::List(inner(item, &|array| items(array).1)),
         DataType::Map(entry, sorted) => {
@@ -155,18 +148,7 @@ fn convert(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
             let intervals = array.as_primitive::<IntervalMonthDayNanoType>();
             Arc::new(intervals.try_unary::<_, DurationNanosecondType, _>(nanos)?)
         }
-        (&DataType::Decimal256(_, own_scale), &DataType::Decimal128(digits, scale)) => {
-            let unit = i256::from_i128(10).wrapping_pow((own_scale - scale) as u32);
-            let narrow = |wide: i256| {
-                let narrow = wide.wrapping_div(unit);
-                (narrow.to_i128())
-                    .filter(|&it| Decimal128Type::is_valid_decimal_precision(it, digits))
-                    .filter(|_| narrow.wrapping_mul(unit) == wide)
-                    .ok_or_else(misfit)
-            };
-            let wide = array.as_primitive::<Decimal256Type>();
-            Arc::new(wide.try_unary::<_, Decimal128Type, _>(narrow)?.with_data_type(target.clone()))
-        }
+        (DataType::Decimal256(..), _) => narrow_decimals(array, target).ok_or_else(misfit)?,
         (_, DataType::List(item)) => {
             let (offsets, items) = items(array);
             let items = convert(&items, item.data_type())?;

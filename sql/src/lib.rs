@@ -87,5 +87,5 @@ pub use {
     statistics::{Alarms, Totals},
     storage::{Location, Prefix},
     syntax::{STATEMENT_BYTES_MAX, Script, ScriptStatement, Statement, spelled},
-    value::{TextColumn, column_type_of},
+    value::{Digits, TextColumn, column_type_of, narrow_decimals},
 };

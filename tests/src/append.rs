@@ -388,3 +388,19 @@ fn it_joins_a_transaction_and_reaches_views() {
         db.expect("SELECT count(*) FROM by_v", &[count]);
     }
 }
+
+#[test]
+fn every_nan_is_stored_as_the_one_that_sorts_last() {
+    let mut db = Harness::new();
+    db.run("CREATE TABLE t (k int PRIMARY KEY, d double, r real); INSERT INTO t VALUES (0, 1, 1)");
+    let (doubles, reals) =
+        (Float64Array::from(vec![-f64::NAN]), Float32Array::from(vec![-f32::NAN]));
+    let rows = batch([("k", ints([1])), ("d", array(doubles)), ("r", array(reals))]);
+    append(&mut db, &[rows]).unwrap();
+    let negative = [(-f64::NAN).into(), (-f32::NAN).into()];
+    db.session.execute("INSERT INTO t VALUES (2, $1, $2)", &negative).unwrap();
+    for row in db.session.execute("SELECT d, r FROM t", &[]).unwrap().rows().unwrap() {
+        let [Value::Double(double), Value::Real(real)] = row[..] else { panic!("{row:?}") };
+        assert!(double.is_sign_positive() && real.is_sign_positive());
+    }
+}

@@ -62,6 +62,24 @@ fn ordinary_files_load_the_same_rows_however_they_are_cut() {
 }
 
 #[test]
+fn a_list_of_columns_picks_them_from_a_wider_file() {
+    let mut db = table(&Setup::new());
+    let prepared = db.session.prepare("COPY t (id, name) FROM STDIN CSV HEADER").unwrap();
+    let mut copy = db.session.start_copy(&prepared).unwrap();
+    copy.write(b",Name,born_on,id,remarks\n0,ann,never,7,x\n").unwrap();
+    db.session.finish_copy(copy).unwrap();
+    db.expect("SELECT * FROM t", &["7 NULL ann"]);
+}
+
+#[test]
+fn a_row_of_empty_text_below_a_header_is_loaded() {
+    let mut db = Harness::new();
+    db.run("CREATE TABLE t (k text PRIMARY KEY, v text)");
+    assert_eq!(copy(&mut db, "(HEADER)", ["k\tv\n\t\n1\ta\n"]).unwrap().tag(), "COPY 2");
+    db.expect("SELECT length(k), length(v) FROM t", &["0 0", "1 1"]);
+}
+
+#[test]
 fn rows_above_a_line_that_looks_like_a_header_are_not_skipped() {
     let mut db = Harness::new();
     db.run("CREATE TABLE t (k text PRIMARY KEY, v text)");

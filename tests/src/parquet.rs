@@ -256,3 +256,26 @@ async fn it_streams_over_the_wire() {
         db.session.execute("SELECT count(*) FROM t JOIN copied USING (k, v)", &[]).unwrap();
     assert_eq!(same.rows().unwrap(), [[Value::Int(20_000)]]);
 }
+
+#[test]
+fn decimals_take_38_digits_if_those_hold_them() {
+    let mut db = Harness::new();
+    db.run("CREATE TABLE t (k int PRIMARY KEY, v decimal, l list<decimal>)");
+    db.run("INSERT INTO t (k, v) SELECT value, 19.99 FROM generate_series(1, 20000)");
+    for (last, stored) in [
+        ("NULL", "DECIMAL(38,18)"),
+        ("'-0.00000000000000000001'", "DECIMAL(38,20)"),
+        ("'-9999999999999999999999999999'", "DECIMAL(38,10)"),
+    ] {
+        db.run(&format!("INSERT INTO t VALUES (20001, {last}, [1.5])"));
+        let (file, before) = (export(&mut db, "t").unwrap(), db.query("SELECT * FROM t"));
+        let (reader, mut schema) = (SerializedFileReader::new(Bytes::from(file.clone())), vec![]);
+        print_schema(&mut schema, reader.unwrap().metadata().file_metadata().schema());
+        let schema = String::from_utf8(schema).unwrap();
+        assert!(schema.contains(&format!("v ({stored})")), "{schema}");
+        assert!(schema.contains("element (DECIMAL(38,18))"), "{schema}");
+        db.run("TRUNCATE t");
+        import(&mut db, "t", &file).unwrap();
+        assert_eq!(db.query("SELECT * FROM t"), before);
+    }
+}

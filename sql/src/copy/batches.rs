@@ -8,7 +8,6 @@ use barrow_engine::{Column, ColumnLoad};
 use super::target::Target;
 use super::{header, stored};
 use crate::error::{Error, Result, code};
-use crate::meter::Meter;
 use crate::scope;
 use crate::value::Value;
 use crate::write::{self, RowSource};
@@ -67,7 +66,7 @@ impl Target {
         self.take_columns(columns).map(|()| positions)
     }
 
-    pub fn put_batches(&mut self, batches: impl RecordBatchReader, meter: &Meter) -> Result<()> {
+    pub fn put_batches(&mut self, batches: impl RecordBatchReader) -> Result<()> {
         let schema = batches.schema();
         let positions = self.match_fields(&schema)?;
         let picked = batches.map(|batch| {
@@ -82,24 +81,21 @@ impl Target {
                 )),
             }
         });
-        self.put_matched(picked, meter)
+        self.put_matched(picked)
     }
 
     /// The batches have just the fields that [`Self::match_fields`] returned.
     pub fn put_matched(
         &mut self,
         batches: impl Iterator<Item = Result<RecordBatch>>,
-        meter: &Meter,
     ) -> Result<()> {
-        let ttl_seconds = self.plan.table.options().default_time_to_live;
-        let mut by_columns =
-            self.load.by_columns(&self.layout.columns, ttl_seconds, !self.skip_nulls);
+        let mut by_columns = self.columns.take();
         for batch in batches {
-            let batch = meter.check_running().and(batch)?;
+            let batch = self.meter.check_running().and(batch)?;
             for start in (0..batch.num_rows()).step_by(ColumnLoad::ROWS_MAX) {
-                meter.check_running()?;
+                self.meter.check_running()?;
                 let rows = batch.slice(start, ColumnLoad::ROWS_MAX.min(batch.num_rows() - start));
-                match by_columns.as_mut().map(|load| self.put_columns(load, &rows, meter)) {
+                match by_columns.as_mut().map(|columns| columns.put_arrays(&self.stored(&rows)?)) {
                     None => self.put_rows(&rows)?,
                     Some(Ok(())) => self.rows += rows.num_rows() as u64,
                     // If a row is at fault, this finds the first and says what any `COPY` would.
@@ -107,7 +103,7 @@ impl Target {
                 }
             }
         }
-        self.column_load = by_columns;
+        self.columns = by_columns;
         Ok(())
     }
 
@@ -118,7 +114,7 @@ impl Target {
         })
     }
 
-    fn put_columns(&self, load: &mut ColumnLoad, rows: &RecordBatch, meter: &Meter) -> Result<()> {
+    fn stored(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let as_stored = |(position, index): (usize, &usize)| {
             let column = &self.plan.table.schema.columns[*index];
             let array = match rows.columns().get(position) {
@@ -129,8 +125,6 @@ impl Target {
             };
             stored::check_constraints(&array, column, self.skip_nulls).map(|()| array)
         };
-        let arrays =
-            self.layout.columns.iter().enumerate().map(as_stored).collect::<Result<Vec<_>>>()?;
-        Ok(load.put(&arrays, &|| Ok(meter.check_running()?))?)
+        self.layout.columns.iter().enumerate().map(as_stored).collect()
     }
 }

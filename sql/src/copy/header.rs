@@ -2,7 +2,8 @@
 
 use barrow_engine::Schema;
 
-use super::format::{Fields, Format};
+use super::format::Format;
+use super::records::Fields;
 use crate::error::{Error, Result, code};
 
 /// How many lines of titles may stand above a header.
@@ -11,8 +12,10 @@ const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
 pub(super) struct Header {
     pub delimiter: u8,
-    /// The schema's index of each field's column.
+    /// The schema's index of each field's column, but for those that are skipped.
     pub columns: Vec<usize>,
+    /// The positions of the fields that name no column to load.
+    pub skipped: Vec<usize>,
 }
 
 /// `Dep Time`, `dep-time` and `DEP_TIME` all name `dep_time`.
@@ -43,14 +46,14 @@ fn named_columns(
     (0..count).map(name_of).map(named).collect()
 }
 
-/// Reads a record as a header whose every field names one of `columns`. It may leave some out,
-/// unless they are `all_required`, but never a key column.
+/// Reads a record as a header. If `columns` `were_listed`, it names them all and may have other
+/// fields. Otherwise it has no others, and may leave out any but a key column.
 pub(super) fn recognize(
     record: &str,
     format: &Format,
     schema: &Schema,
     columns: &[usize],
-    all_required: bool,
+    were_listed: bool,
 ) -> Option<Header> {
     let others = DELIMITERS.into_iter().filter(|_| format.is_csv() && !format.delimiter_was_given);
     [format.delimiter].into_iter().chain(others).find_map(|delimiter| {
@@ -58,14 +61,15 @@ pub(super) fn recognize(
         format.delimiter = delimiter;
         let mut names = named_columns(record, &format, schema, columns);
         while names.pop_if(|(name, _)| name.trim().is_empty()).is_some() {}
-        let named: Vec<usize> =
-            names.into_iter().map(|(_, column)| column).collect::<Option<_>>()?;
+        let named: Vec<usize> = names.iter().filter_map(|(_, column)| *column).collect();
+        let skipped: Vec<_> = (0..names.len()).filter(|at| names[*at].1.is_none()).collect();
+        (skipped.is_empty() || were_listed && !format.header_must_match).then_some(())?;
         let times_named = |index: &usize| named.iter().filter(|named| *named == index).count();
         let is_complete = columns.iter().all(|index| match times_named(index) {
-            0 => !all_required && !schema.columns[*index].is_key(),
+            0 => !were_listed && !schema.columns[*index].is_key(),
             times => times == 1,
         });
-        is_complete.then_some(Header { delimiter, columns: named })
+        is_complete.then_some(Header { delimiter, columns: named, skipped })
     })
 }
 
@@ -101,7 +105,6 @@ pub(super) fn check_positional(
         }
         None => "the header leaves out or repeats a column to load".into(),
     };
-    Err(Error::new(code::BAD_COPY_FORMAT, problem).with_hint(
-        "Correct the header, or list the columns in the file's order: COPY t (a, b) FROM ...",
-    ))
+    Err(Error::new(code::BAD_COPY_FORMAT, problem)
+        .with_hint("Correct the header, or list the columns to load: COPY t (a, b) FROM ..."))
 }

@@ -1,7 +1,7 @@
 //! `COPY ... FROM`: a stream of bytes, cut anywhere, to one atomic load.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::sync::Arc;
 
 use arrow::array::RecordBatchReader;
@@ -12,7 +12,7 @@ use super::binary::BinaryReader;
 use super::format::Kind;
 use super::target::Target;
 use super::text::TextReader;
-use super::{CopyFrom, file_error, parquet};
+use super::{CopyFrom, file_error, parquet, spool_error};
 use crate::error::{Error, Report, Result, code};
 use crate::execution::Execution;
 use crate::meter::Meter;
@@ -133,7 +133,7 @@ impl CopyIn {
     /// In place of bytes.
     pub(crate) fn read_batches(&mut self, batches: impl RecordBatchReader) {
         self.reader = Reader::Batches;
-        self.failure = self.target.put_batches(batches, &self.meter).err();
+        self.failure = self.target.put_batches(batches).err();
     }
 
     fn take(&mut self, bytes: &[u8], is_last: bool) -> Result<()> {
@@ -153,7 +153,7 @@ impl CopyIn {
             }
             Reader::Binary(reader) => (add_pending(), reader.read(pending, is_last, target)),
             Reader::Parquet(file) if is_last => {
-                return parquet::load(file, target, meter).map_err(|error| error.within("COPY"));
+                return parquet::load(file, target).map_err(|error| error.within("COPY"));
             }
             Reader::Parquet(spool) => {
                 return spool.write_all(bytes).map_err(|error| spool_error(&error));
@@ -178,9 +178,9 @@ impl CopyIn {
 
     pub(crate) fn finish(mut self, engine: &Engine, transaction: &Transaction) -> Result<Written> {
         self.failure.take().map_or_else(|| self.take(&[], true), Err)?;
-        let Target { plan, load, column_load, rows, mut notices, skip_nulls, .. } = self.target;
+        let Target { rows, skip_nulls, .. } = self.target;
+        let (load, plan, mut notices) = self.target.sort()?;
         let go_on = || Ok(self.meter.check_running()?);
-        let load = column_load.map_or_else(|| load.sort(), |load| load.sort(&go_on))?;
         self.meter.check_running()?;
         // The table may have been altered while the data came.
         let catalog = engine.catalog();
@@ -203,10 +203,6 @@ impl CopyIn {
         }
         Ok(Written { commit, rows, notices, ..Written::default() })
     }
-}
-
-fn spool_error(error: &io::Error) -> Error {
-    file_error("write", "a temporary file", error).with_hint("It is made in $TMPDIR, or else /tmp.")
 }
 
 /// Appends UTF-8, up to any bytes that are not valid. Returns whether all were.

@@ -2,11 +2,13 @@
 
 mod batches;
 mod binary;
+mod columns;
 mod format;
 mod header;
 mod load;
 mod out;
 mod parquet;
+mod records;
 mod rows;
 mod stored;
 mod target;
@@ -63,4 +65,8 @@ fn file_error(verb: &str, name: &str, error: &io::Error) -> Error {
         _ => code::IO,
     };
     Error::new(code, format!("could not {verb} \"{name}\": {error}"))
+}
+
+fn spool_error(error: &io::Error) -> Error {
+    file_error("write", "a temporary file", error).with_hint("It is made in $TMPDIR, or else /tmp.")
 }

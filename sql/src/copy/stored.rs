@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::compute::{CastOptions, cast_with_options, max, min, take};
-use arrow::datatypes::{DataType, Int64Type, TimeUnit};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int64Type, TimeUnit,
+};
 use barrow_engine::{Column, ColumnLoad, ColumnType, Datum, ScalarType};
 
 use crate::error::{Error, Result, code};
@@ -71,8 +73,10 @@ fn at_once(array: &ArrayRef, target: ScalarType) -> Option<ArrayRef> {
         }
         (DataType::Boolean, ScalarType::Boolean) => cast(array, &DataType::Int8),
         (source, _) if source.is_integer() && is_integer(target) => cast(array, &target.arrow()),
-        (DataType::Float32, ScalarType::Real | ScalarType::Double)
-        | (DataType::Float64, ScalarType::Double) => cast(array, &target.arrow()),
+        (DataType::Float32, ScalarType::Real) => Some(with_one_nan::<Float32Type>(array, f32::NAN)),
+        (DataType::Float32 | DataType::Float64, ScalarType::Double) => {
+            Some(with_one_nan::<Float64Type>(&cast(array, &DataType::Float64)?, f64::NAN))
+        }
         (DataType::Timestamp(unit, _), ScalarType::Timestamp) => {
             let micros = micros(cast(array, &DataType::Int64)?.as_primitive(), *unit)?;
             within_range(micros, Value::Timestamp, target)
@@ -96,6 +100,16 @@ fn at_once(array: &ArrayRef, target: ScalarType) -> Option<ArrayRef> {
             (is_ascii || target == ScalarType::Text && is_utf8()).then(|| Arc::new(texts) as _)
         }
         _ => None,
+    }
+}
+
+/// As [`Value::with_datum`] stores them.
+fn with_one_nan<T: ArrowPrimitiveType>(array: &ArrayRef, nan: T::Native) -> ArrayRef {
+    let (floats, is_nan) =
+        (array.as_primitive::<T>(), |it: T::Native| it.partial_cmp(&it).is_none());
+    match floats.values().iter().fold(false, |any, float| any | is_nan(*float)) {
+        true => Arc::new(floats.unary::<_, T>(|float| if is_nan(float) { nan } else { float })),
+        false => array.clone(),
     }
 }
 

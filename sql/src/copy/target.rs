@@ -1,10 +1,14 @@
 //! Where the rows of a `COPY` go, whatever their format.
 
-use barrow_engine::{Base, Cell, Column, ColumnLoad, Load, Role, ServerTime};
+use std::sync::Arc;
+
+use barrow_engine::{Base, Cell, Column, Load, Role, ServerTime, SortedLoad};
 
 use super::CopyFrom;
+use super::columns::Columns;
 use crate::error::{Report, Result};
 use crate::execution::Execution;
+use crate::meter::Meter;
 use crate::value::Value;
 use crate::write::{Layout, RowSource, RowWriter};
 
@@ -12,9 +16,10 @@ pub(super) struct Target {
     pub plan: CopyFrom,
     pub notices: Vec<Report>,
     pub layout: Layout,
-    pub load: Load,
-    /// Takes the place of `load` for batches, if the table allows.
-    pub column_load: Option<ColumnLoad>,
+    load: Load,
+    /// Takes the place of `load`, if the table allows.
+    pub columns: Option<Columns>,
+    pub meter: Arc<Meter>,
     statics: Option<Statics>,
     row: RowWriter,
     pub skip_nulls: bool,
@@ -75,12 +80,13 @@ impl Statics {
 impl Target {
     pub fn new(plan: &CopyFrom, execution: &Execution) -> Result<Self> {
         let (engine, table) = (execution.engine(), &plan.table);
-        Ok(Self {
+        let mut target = Self {
             plan: plan.clone(),
             notices: Vec::new(),
             layout: Layout::new(table.clone(), &plan.columns, plan.defaults.clone())?,
             load: engine.load(table),
-            column_load: None,
+            columns: None,
+            meter: execution.meter.clone(),
             statics: Statics::new(plan),
             row: RowWriter::new(
                 Base::default(),
@@ -90,23 +96,36 @@ impl Target {
             skip_nulls: execution.settings.skip_nulls,
             now: execution.inputs(engine.now()).now,
             rows: 0,
-        })
+        };
+        target.columns = target.by_columns();
+        Ok(target)
+    }
+
+    fn by_columns(&self) -> Option<Columns> {
+        let ttl_seconds = self.plan.table.options().default_time_to_live;
+        let load = self.load.by_columns(&self.layout.columns, ttl_seconds, !self.skip_nulls)?;
+        Some(Columns::new(load, self.meter.clone()))
     }
 
     /// For a file whose header has its columns in another order.
     pub fn take_columns(&mut self, columns: Vec<usize>) -> Result<()> {
         self.layout = Layout::new(self.plan.table.clone(), &columns, self.plan.defaults.clone())?;
         self.plan.columns = columns;
-        self.statics = Statics::new(&self.plan);
+        (self.statics, self.columns) = (Statics::new(&self.plan), self.by_columns());
         Ok(())
     }
 
     #[inline]
     pub fn put(&mut self, source: &mut impl RowSource) -> Result<()> {
         self.rows += 1;
-        let Self { plan, layout, statics, load, row, now, skip_nulls, .. } = self;
-        let put = |key: &[u8], cells: &[Cell]| load.put(key, cells);
+        let Self { plan, layout, statics, load, columns, row, now, skip_nulls, .. } = self;
+        let mut put = |key: &[u8], cells: &[Cell]| load.put(key, cells);
         match layout.key(source, *now) {
+            Ok((key, _)) if let Some(columns) = columns => {
+                // With no cells this only checks the key's size, while its line is still known.
+                put(&key, &[])?;
+                columns.put(layout, source, (*now, *skip_nulls))
+            }
             Ok(key) => layout.write_row(&key, source, row, (*now, *skip_nulls), put),
             Err(error) => {
                 let Statics { layout, positions } =
@@ -115,5 +134,14 @@ impl Target {
                 layout.write_row(&layout.key(source, *now)?, source, row, (*now, *skip_nulls), put)
             }
         }
+    }
+
+    /// Also gives back the plan and the notices.
+    pub fn sort(self) -> Result<(SortedLoad, CopyFrom, Vec<Report>)> {
+        let load = match self.columns {
+            Some(columns) => columns.sort()?,
+            None => self.load.sort()?,
+        };
+        Ok((load, self.plan, self.notices))
     }
 }

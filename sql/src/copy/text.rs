@@ -3,8 +3,9 @@
 use barrow_engine::Column;
 
 use super::CopyFrom;
-use super::format::{Fields, Format, Search, utf8};
+use super::format::Format;
 use super::header;
+use super::records::{Fields, Search, utf8};
 use super::target::Target;
 use crate::error::{Error, Report, Result, code};
 use crate::value::Value;
@@ -20,8 +21,10 @@ pub(super) struct TextReader {
     /// Until the header is found, the records before it with their lines.
     before_header: Option<Vec<(usize, String)>>,
     fields: Fields,
+    /// The positions of the fields that are not loaded.
+    skipped: Vec<usize>,
     has_ended: bool,
-    /// The first empty row that could have been one of empty text.
+    /// The first row of nothing but empty text below a header, as a spreadsheet may leave one.
     doubtful_line: Option<usize>,
 }
 
@@ -71,6 +74,7 @@ impl TextReader {
             first_line: 1,
             before_header: format.has_header.then(Vec::new),
             fields: Fields::default(),
+            skipped: Vec::new(),
             has_ended: false,
             doubtful_line: None,
         }
@@ -95,7 +99,10 @@ impl TextReader {
         if is_last {
             self.take_record(&bytes[start..], target)?;
             self.load_by_position(target)?;
-            target.notices.extend(self.doubtful_line.map(|line| Report { hint: Some("To load such lines as rows of empty text, leave HEADER and the header out.".into()), ..Report::notice(format!("empty rows were skipped, the first on line {line}")) }));
+            target.notices.extend(self.doubtful_line.map(|line| Report {
+                hint: Some("FORMAT csv skips empty rows.".into()),
+                ..Report::notice(format!("line {line} was loaded as a row of empty text"))
+            }));
         }
         Ok(start)
     }
@@ -123,13 +130,15 @@ impl TextReader {
         }
         let delimiter = target.plan.format.delimiter;
         if record.bytes().all(|byte| byte == delimiter || byte == b' ') {
-            if bytes.is_empty() || self.has_ended || !could_be_row(record, &target.plan) {
+            let is_above_rows = self.before_header.as_ref().is_some_and(Vec::is_empty);
+            if bytes.is_empty()
+                || self.has_ended
+                || is_above_rows
+                || !could_be_row(record, &target.plan)
+            {
                 return Ok(());
-            }
-            // With a header it more likely comes from a spreadsheet than from a database.
-            if target.plan.format.has_header {
+            } else if target.plan.format.has_header && self.before_header.is_none() {
                 self.doubtful_line.get_or_insert(line);
-                return Ok(());
             }
         }
         if self.has_ended {
@@ -167,7 +176,8 @@ impl TextReader {
         }
         format.has_spaces = header.columns.len() > 1
             && record.split(char::from(header.delimiter)).skip(1).all(|name| name.starts_with(' '));
-        (format.delimiter, self.before_header) = (header.delimiter, None);
+        (format.delimiter, self.before_header, self.skipped) =
+            (header.delimiter, None, header.skipped);
         target.take_columns(header.columns)
     }
 
@@ -193,10 +203,10 @@ impl TextReader {
 
     #[inline]
     fn load_record(&mut self, record: &str, line: usize, target: &mut Target) -> Result<()> {
-        let fields = &mut self.fields;
+        let Self { fields, skipped, .. } = self;
         let loaded = target.plan.format.split(record.as_bytes(), fields).and_then(|()| {
             let plan = &target.plan;
-            let expected = plan.columns.len();
+            let expected = plan.columns.len() + skipped.len();
             let is_blank =
                 |index| fields.get(index, record).is_ok_and(|text| text.is_none_or(str::is_empty));
             // Spreadsheets pad rows with empty fields.
@@ -213,6 +223,7 @@ impl TextReader {
                     "It was read with FORMAT {format} and DELIMITER {delimiter:?}."
                 )));
             }
+            fields.remove(skipped);
             target.put(&mut FieldRow(fields, record))
         });
         loaded.map_err(|error| on_line(error, line))

@@ -7,6 +7,7 @@ pub(crate) mod duration;
 mod exact;
 mod format;
 pub(crate) mod json;
+mod narrow;
 mod nested;
 mod parse;
 mod stored;
@@ -23,6 +24,7 @@ pub use self::arrow::column_type_of;
 pub(crate) use self::arrow::{canonical_type, cast_to_canonical, record_type};
 pub(crate) use self::exact::DURATION_FIELDS;
 pub use self::format::TextColumn;
+pub use self::narrow::{Digits, narrow_decimals};
 pub(crate) use self::nested::{field_position, json_name};
 pub(crate) use self::parse::{parse_boolean, parse_scalar};
 use crate::error::Result;
@@ -97,13 +99,13 @@ impl Value {
     pub fn parse(text: &str, column_type: &ColumnType) -> Result<Self> {
         match column_type {
             ColumnType::Scalar(scalar_type) => parse_scalar(text, *scalar_type),
-            collection => Ok(Self::from(text).coerce(collection)?.into_owned()),
+            collection => Self::of_nested_text(text, collection, false),
         }
     }
 
     /// The elements of a collection's text, each still as text or NULL.
     pub(crate) fn parse_elements(text: &str, column_type: &ColumnType) -> Result<Self> {
-        parse::parse_nested(text, column_type)
+        parse::parse_nested(text, column_type, |element| element.into())
     }
 
     pub(crate) fn negated(&self) -> Option<Self> {

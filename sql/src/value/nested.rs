@@ -68,9 +68,7 @@ impl Value {
         let keyed = |key: &Self, of| item(key, of, false).map(|key| (key.sort_key(of), key));
         Ok(match (self, target) {
             (Self::Null | Self::Unset, _) => self.clone(),
-            (Self::Text(text), _) => {
-                parse::parse_nested(text, target)?.convert_nested(target, allows_nulls)?
-            }
+            (Self::Text(text), _) => Self::of_nested_text(text, target, allows_nulls)?,
             (Self::List(values), ColumnType::List(of)) => Self::List(
                 values.iter().map(|value| item(value, of, allows_nulls)).collect::<Result<_>>()?,
             ),
@@ -116,6 +114,21 @@ impl Value {
             }
             _ => return Err(self.mismatch(target)),
         })
+    }
+
+    pub(super) fn of_nested_text(
+        text: &str,
+        target: &ColumnType,
+        allows_nulls: bool,
+    ) -> Result<Self> {
+        // Numbers are read at once, which spares a string for each.
+        let number_type = target.item_type(0).and_then(ColumnType::scalar);
+        let number_type = number_type.filter(|it| it.arrow().is_numeric());
+        let bare = |text: &str| {
+            let number = number_type.and_then(|it| parse::parse_scalar(text, it).ok());
+            number.unwrap_or_else(|| text.into())
+        };
+        parse::parse_nested(text, target, bare)?.convert_nested(target, allows_nulls)
     }
 
     /// The values that it gives to fields, by their positions. SQL writes them as a row.

@@ -196,12 +196,17 @@ fn parse_instant(text: &str) -> Option<i64> {
     Some(local.and_utc().timestamp_micros() + offset_micros)
 }
 
-/// A PostgreSQL array such as `{a,"b c"}`, or JSON. The elements are left as text.
-pub(super) fn parse_nested(text: &str, target: &ColumnType) -> Result<Value> {
+/// A PostgreSQL array such as `{a,"b c"}`, or JSON. The elements are left as text, but for an
+/// array's unquoted ones, which `bare` reads.
+pub(super) fn parse_nested(
+    text: &str,
+    target: &ColumnType,
+    bare: impl Fn(&str) -> Value,
+) -> Result<Value> {
     let is_array = matches!(target, ColumnType::List(_) | ColumnType::Set(_))
         && text.trim_start().starts_with('{');
     let parsed = if is_array {
-        parse_array(text.trim()).map(Value::List)
+        parse_array(text.trim(), bare).map(Value::List)
     } else {
         json::parse(text).ok().filter(Value::is_nested)
     };
@@ -211,7 +216,7 @@ pub(super) fn parse_nested(text: &str, target: &ColumnType) -> Result<Value> {
     })
 }
 
-fn parse_array(text: &str) -> Option<Vec<Value>> {
+fn parse_array(text: &str, bare: impl Fn(&str) -> Value) -> Option<Vec<Value>> {
     let mut rest = text.strip_prefix('{')?.strip_suffix('}')?.trim_start();
     let mut values = Vec::new();
     while !rest.is_empty() {
@@ -226,13 +231,16 @@ fn parse_array(text: &str) -> Option<Vec<Value>> {
                     }
                 }
             }
-            None => match rest.split_at(rest.find(',').unwrap_or(rest.len())) {
-                (bare, _) if bare.trim().is_empty() || bare.contains(['{', '}', '"', '\\']) => {
-                    return None;
+            None => {
+                let end =
+                    rest.bytes().position(|it| matches!(it, b',' | b'{' | b'}' | b'"' | b'\\'));
+                let (element, after) = rest.split_at(end.unwrap_or(rest.len()));
+                match element.trim_end() {
+                    "" => return None,
+                    null if null.eq_ignore_ascii_case("null") => (Value::Null, after),
+                    element => (bare(element), after),
                 }
-                (bare, after) if bare.trim().eq_ignore_ascii_case("null") => (Value::Null, after),
-                (bare, after) => (Value::Text(bare.trim().into()), after),
-            },
+            }
         };
         values.push(value);
         rest = match after.trim_start() {

@@ -22,6 +22,9 @@ impl Value {
             Self::Boolean(value) => Datum::Word((*value).into()),
             Self::Int(word) | Self::Timestamp(word) | Self::Time(word) => Datum::Word(*word),
             Self::Date(days) => Datum::Word((*days).into()),
+            // A NaN with its sign bit set would sort below every number.
+            Self::Real(value) if value.is_nan() => Datum::Word(f32::NAN.to_bits().into()),
+            Self::Double(value) if value.is_nan() => Datum::Word(f64::NAN.to_bits().cast_signed()),
             Self::Real(value) => Datum::Word(value.to_bits().cast_signed().into()),
             Self::Double(value) => Datum::Word(value.to_bits().cast_signed()),
             Self::Text(text) => Datum::Bytes(text.as_bytes()),

@@ -1,6 +1,7 @@
 //! Parquet files. One that is loaded gives batches, which go the way of an append.
 
 mod checksum;
+mod decimals;
 mod leaves;
 mod read;
 mod write;

@@ -20,7 +20,6 @@ use parquet::schema::types::{SchemaDescriptor, Type};
 use super::{MAGIC, checksum, leaves};
 use crate::copy::target::Target;
 use crate::error::{Error, Result, code};
-use crate::meter::Meter;
 use crate::value::MICROS_PER_DAY;
 
 const BATCH_ROWS_MAX: i64 = 16 << 10;
@@ -127,7 +126,7 @@ fn read_schema(file: &File) -> Result<Arc<SchemaDescriptor>> {
     is_shallow.then_some(schema).ok_or_else(too_large)
 }
 
-pub(in crate::copy) fn load(file: &File, target: &mut Target, meter: &Meter) -> Result<()> {
+pub(in crate::copy) fn load(file: &File, target: &mut Target) -> Result<()> {
     let schema = read_schema(file)?;
     let as_bytes = |leaf: &Type| {
         let bytes = Type::primitive_type_builder(leaf.name(), PhysicalType::FIXED_LEN_BYTE_ARRAY);
@@ -142,7 +141,7 @@ pub(in crate::copy) fn load(file: &File, target: &mut Target, meter: &Meter) -> 
         ParquetRecordBatchReaderBuilder::try_new_with_options(file.try_clone()?, options)
     })?;
     let metadata = builder.metadata().clone();
-    checksum::check(file, metadata.file_metadata(), meter)?;
+    checksum::check(file, metadata.file_metadata(), &target.meter)?;
 
     let positions = target.match_fields(builder.schema())?;
     let mask = ProjectionMask::roots(&schema, positions);
@@ -162,7 +161,7 @@ pub(in crate::copy) fn load(file: &File, target: &mut Target, meter: &Meter) -> 
             Ok(raws.next().and_then(|raw| raw.as_ref()?.decode(&array)).unwrap_or(array))
         })
     });
-    target.put_matched(decoded, meter)?;
+    target.put_matched(decoded)?;
     let of_groups: i128 =
         metadata.row_groups().iter().map(|group| i128::from(group.num_rows())).sum();
     match [of_groups, metadata.file_metadata().num_rows().into()] == [i128::from(target.rows); 2] {

@@ -16,6 +16,7 @@ use parquet::file::properties::WriterProperties;
 use parquet::schema::types::Type;
 
 use super::checksum::{CREATED_BY, Summed};
+use super::decimals::{Narrowed, Spool};
 use super::leaves;
 use crate::database::Shared;
 use crate::error::{Error, Result, code};
@@ -30,9 +31,16 @@ const PIECE_BYTES: usize = 64 << 10;
 /// Gives the file in pieces, each as one row.
 pub(crate) struct ParquetStream {
     rows: Response,
-    writer: ArrowWriter<Summed>,
-    is_finished: bool,
+    stage: Stage,
     shared: Arc<Shared>,
+}
+
+enum Stage {
+    /// Only rows with decimals begin here.
+    Spooling(Spool),
+    /// The rows come from the spool, if there was one.
+    Writing(Box<ArrowWriter<Summed>>, Option<Narrowed>),
+    Finished,
 }
 
 fn failed(error: ParquetError) -> Error {
@@ -93,22 +101,11 @@ impl ParquetStream {
             );
         }
         let schema = leaves::map_batch(RecordBatch::new_empty(schema.clone()), exported)?.schema();
-        let group_bytes = ROW_GROUP_BYTES_MAX.min(shared.config.engine.query_memory_bytes() / 16);
-        let properties = WriterProperties::builder()
-            .set_created_by(CREATED_BY.into())
-            .set_compression(Compression::SNAPPY)
-            .set_max_row_group_bytes(Some(group_bytes));
-        let start = || {
-            // Lists and maps get the inner names that the format prescribes.
-            let stored = ArrowSchemaConverter::new().with_coerce_types(true).convert(&schema)?;
-            let options = ArrowWriterOptions::new()
-                .with_properties(properties.build())
-                .with_parquet_schema(leaves::map_schema(&stored, as_uuid)?)
-                // With it, pyarrow would give string views, which much of pyarrow cannot take.
-                .with_skip_arrow_metadata(true);
-            ArrowWriter::try_new_with_options(Summed::default(), schema.clone(), options)
+        let stage = match Spool::if_needed(&schema)? {
+            Some(spool) => Stage::Spooling(spool),
+            None => Stage::Writing(start(schema, &shared)?, None),
         };
-        Ok(Self { rows, writer: start().map_err(failed)?, is_finished: false, shared })
+        Ok(Self { rows, stage, shared })
     }
 
     pub fn row_count(&self) -> Option<u64> {
@@ -116,21 +113,17 @@ impl ParquetStream {
     }
 
     pub fn step(&mut self) -> Result<Step> {
-        if self.is_finished {
-            return Ok(Step::End);
-        }
-        let Self { rows, writer, is_finished, shared } = self;
-        match rows.step()? {
-            Step::Progress => {}
-            Step::Rows(batch) => shared
-                .engine
-                .blocking(|| writer.write(&leaves::map_batch(batch, exported)?).map_err(failed))?,
-            Step::End => {
-                *is_finished =
-                    shared.engine.blocking(|| finish(writer)).map(|()| true).map_err(failed)?
-            }
-        }
-        let bytes = std::mem::take(&mut writer.inner_mut().bytes);
+        let Self { rows, stage, shared } = self;
+        let step = match stage {
+            Stage::Finished => return Ok(Step::End),
+            Stage::Writing(_, Some(spooled)) => shared.engine.blocking(|| spooled.step())?,
+            _ => rows.step()?,
+        };
+        let bytes = match step {
+            Step::Progress => Vec::new(),
+            Step::Rows(batch) => shared.engine.blocking(|| stage.write(batch))?,
+            Step::End => shared.engine.blocking(|| stage.end(shared))?,
+        };
         if bytes.is_empty() {
             return Ok(Step::Progress);
         }
@@ -139,9 +132,59 @@ impl ParquetStream {
     }
 }
 
-fn finish(writer: &mut ArrowWriter<Summed>) -> Result<(), ParquetError> {
+/// Both return what more there is of the file.
+impl Stage {
+    fn write(&mut self, batch: RecordBatch) -> Result<Vec<u8>> {
+        let batch = match self {
+            Self::Writing(_, Some(_)) => batch,
+            _ => leaves::map_batch(batch, exported)?,
+        };
+        match self {
+            Self::Spooling(spool) => spool.write(batch).map(|()| Vec::new()),
+            Self::Writing(writer, _) => {
+                writer.write(&batch).map_err(failed)?;
+                Ok(std::mem::take(&mut writer.inner_mut().bytes))
+            }
+            Self::Finished => Ok(Vec::new()),
+        }
+    }
+
+    fn end(&mut self, shared: &Shared) -> Result<Vec<u8>> {
+        match std::mem::replace(self, Self::Finished) {
+            Self::Spooling(spool) => {
+                let spooled = spool.narrowed()?;
+                *self = Self::Writing(start(spooled.schema()?, shared)?, Some(spooled));
+                Ok(Vec::new())
+            }
+            Self::Writing(mut writer, _) => finish(&mut writer).map_err(failed),
+            Self::Finished => Ok(Vec::new()),
+        }
+    }
+}
+
+fn start(schema: SchemaRef, shared: &Shared) -> Result<Box<ArrowWriter<Summed>>> {
+    let group_bytes = ROW_GROUP_BYTES_MAX.min(shared.config.engine.query_memory_bytes() / 16);
+    let properties = WriterProperties::builder()
+        .set_created_by(CREATED_BY.into())
+        .set_compression(Compression::SNAPPY)
+        .set_max_row_group_bytes(Some(group_bytes));
+    // Lists and maps get the inner names that the format prescribes.
+    let stored = ArrowSchemaConverter::new().with_coerce_types(true).convert(&schema);
+    let stored = stored.and_then(|stored| leaves::map_schema(&stored, as_uuid)).map_err(failed)?;
+    let options = ArrowWriterOptions::new()
+        .with_properties(properties.build())
+        .with_parquet_schema(stored)
+        // With it, pyarrow would give string views, which much of pyarrow cannot take.
+        .with_skip_arrow_metadata(true);
+    Ok(ArrowWriter::try_new_with_options(Summed::default(), schema, options)
+        .map_err(failed)?
+        .into())
+}
+
+fn finish(writer: &mut ArrowWriter<Summed>) -> Result<Vec<u8>, ParquetError> {
     writer.flush()?;
     writer.sync()?;
     writer.append_key_value_metadata(writer.inner().entry());
-    writer.finish().map(drop)
+    writer.finish()?;
+    Ok(std::mem::take(&mut writer.inner_mut().bytes))
 }
