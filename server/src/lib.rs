@@ -25,8 +25,6 @@ pub use workers::{Connections, WorkerOptions, serve_worker, work};
 
 /// An error outside any statement, with its hint.
 pub fn explain_error(error: barrow_sql::Error) -> anyhow::Error {
-    match &error.hint {
-        Some(hint) => anyhow::anyhow!("{error}. {hint}"),
-        None => error.into(),
-    }
+    let hint = error.hint.as_ref().map(|hint| format!(". {hint}")).unwrap_or_default();
+    anyhow::anyhow!("{}", run::visible(&format!("{error}{hint}")))
 }

@@ -16,6 +16,7 @@ use barrow_sql::{
 use indicatif::ProgressBar;
 
 pub use self::print::Format;
+pub(crate) use self::print::visible;
 use self::progress::Watched;
 use crate::explain_error;
 

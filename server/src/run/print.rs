@@ -24,7 +24,7 @@ pub enum Format {
 }
 
 /// Keeps stored text from acting on the terminal.
-pub(super) fn visible(text: &str) -> Cow<'_, str> {
+pub(crate) fn visible(text: &str) -> Cow<'_, str> {
     if !text.contains(char::is_control) {
         return text.into();
     }
