@@ -31,4 +31,4 @@ pub use error::{Error, Result};
 pub use hints::verify_hints;
 pub use node::{Config, Node};
 pub use read::Gaps;
-pub use transport::{CLOCK_SKEW_MAX, Network};
+pub use transport::Network;

@@ -127,7 +127,7 @@ impl Node {
     }
 
     /// `PURGE`, but for this node's own files.
-    pub async fn erase_elsewhere(&self, table: &Table) -> Result<Vec<Remnants>> {
+    pub(crate) async fn erase_elsewhere(&self, table: &Table) -> Result<Vec<Remnants>> {
         self.repair(Some(vec![Portion::whole(table).table])).await?;
         let roster = self.roster();
         let erase = async |peer: &Arc<Peer>| {

@@ -22,7 +22,7 @@ use tonic::{Status, Streaming};
 use crate::error::{Error, Result};
 use crate::message::{Greeting, NodeId, Request, SetId};
 
-pub const CLOCK_SKEW_MAX: Duration = Duration::from_secs(2);
+pub(crate) const CLOCK_SKEW_MAX: Duration = Duration::from_secs(2);
 /// For whatever needs no more than one sync at the other end.
 pub(crate) const ANSWER_WAIT: Duration = Duration::from_secs(5);
 const CONNECT_WAIT: Duration = Duration::from_secs(1);

@@ -5,15 +5,12 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
-use barrow_sql::{Config, Database, Error, Location, code};
+use barrow_sql::{Database, Error, Location, code};
 
 use crate::explain_error;
 
 pub fn dump(data: &Path, table: &str, as_lines: bool) -> anyhow::Result<()> {
-    let mut config = Config::default();
-    config.engine.read_only = true;
-    let database = Database::open_with(data, config).map_err(explain_error)?;
-
+    let database = Database::open_read_only(data).map_err(explain_error)?;
     database.dump(table, as_lines, QuietOnClose(io::stdout().lock())).map_err(explain_error)
 }
 

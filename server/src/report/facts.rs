@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use barrow_sql::{Result, Session, Value};
+use barrow_sql::{Kind, Result, Session, Value};
 
 const WORST_PARTITIONS: &str = "
     SELECT * FROM system.partition_stats
@@ -17,7 +17,6 @@ const BLOCKERS: &str = "
            min(blocker) AS blocker, count(DISTINCT blocker) AS blockers, max(expected_at) AS expected_at
     FROM system.purge_blockers GROUP BY 1, 2, 3 ORDER BY reason";
 
-pub(super) const KINDS: [&str; 6] = ["partition", "row", "range", "cell", "collection", "ttl"];
 pub(super) const CAUSES: [&str; 5] = ["delete", "null", "overwrite", "ttl", "view"];
 
 /// A row of a result, by the names of its columns.
@@ -37,7 +36,7 @@ impl Row {
     }
 
     pub fn by_kind(&self) -> [(&'static str, u64); 6] {
-        KINDS.map(|kind| (kind, self.count(&format!("{kind}_tombstones"))))
+        Kind::ALL.map(|kind| (kind.name(), self.count(&format!("{kind}_tombstones"))))
     }
 
     pub fn by_cause(&self) -> [(&'static str, u64); 5] {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use barrow_engine::{self as engine, ColumnType, Object, ScalarType, UserType};
+use barrow_engine::{
+    self as engine, Catalog, Column, ColumnType, Object, ScalarType, Table, UserType,
+};
 
 use super::{Defining, check_name, in_use, invalid};
 use crate::error::{Error, Result, code};
@@ -10,6 +12,14 @@ use crate::syntax::{Alteration, ColumnSpec, Name, TableRef, TypeSpec};
 
 fn uses(column_type: &ColumnType, user_type: &UserType) -> bool {
     column_type.has(&|part| matches!(part, ColumnType::User(used) if used.name == user_type.name))
+}
+
+fn tables_using<'a>(
+    catalog: &'a Catalog,
+    user_type: &'a UserType,
+) -> impl Iterator<Item = &'a Arc<Table>> {
+    let is_of_it = |column: &Column| uses(&column.column_type, user_type);
+    catalog.tables.values().filter(move |table| table.schema.columns.iter().any(is_of_it))
 }
 
 /// The same with `altered` in place of the user type of that name.
@@ -147,9 +157,7 @@ impl Defining<'_> {
             check(&new).map(|()| new)
         };
         let mut tables = Vec::new();
-        for table in catalog.tables.values().filter(|table| {
-            table.schema.columns.iter().any(|column| uses(&column.column_type, user_type))
-        }) {
+        for table in tables_using(catalog, user_type) {
             let mut definition = table.definition();
             for column in &mut definition.schema.columns {
                 column.column_type = update(&column.column_type)?;
@@ -179,9 +187,7 @@ impl Defining<'_> {
 
     pub(super) fn drop_type(&mut self, user_type: &UserType, name: &Name) -> Result<()> {
         let catalog = &self.scope().catalog;
-        let tables = catalog.tables.values().filter(|table| {
-            table.schema.columns.iter().any(|column| uses(&column.column_type, user_type))
-        });
+        let tables = tables_using(catalog, user_type);
         let types = catalog
             .types
             .values()

@@ -1,3 +1,5 @@
+//! What a snapshot session reads.
+
 use std::sync::Arc;
 
 use barrow_engine::{
