@@ -167,6 +167,7 @@ const FOR_WORKERS: &[&str] = &[
     "SELECT max(now() + seq * interval '1 hour'), count(*) FILTER (WHERE extras CONTAINS 2), sum(cardinality(extras)) FROM events",
     "SELECT device, string_agg(label, ',' ORDER BY seq) FROM events GROUP BY 1",
     "SELECT device, seq, avg(seq) OVER (PARTITION BY device), count(DISTINCT label) OVER (PARTITION BY device) FROM events",
+    "SELECT device, seq, sum(CASE seq WHEN 3 THEN 1e300::float ELSE 1 END) OVER (PARTITION BY device ORDER BY seq ROWS 1 PRECEDING) FROM events",
     "SELECT count(*) FROM events e JOIN tags ON id = device AND number IS NOT DISTINCT FROM amount OR tag = label",
     "SELECT item, count(*) FROM (SELECT unnest(extras) AS item FROM events) AS items GROUP BY 1",
     "SELECT device, seq FROM events PER PARTITION LIMIT 2",
