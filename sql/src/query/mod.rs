@@ -27,6 +27,7 @@ mod pushdown;
 mod refusals;
 mod registered;
 mod resolver;
+mod restate;
 mod running;
 mod scan;
 pub(crate) mod sql_tree;
@@ -159,7 +160,7 @@ impl Query {
         ties::break_by_key(&mut query, &resolver);
         per_partition::restate(&mut query, &resolver)?;
         names::alias_select_items(&mut query)?;
-        sql_tree::prepare(&mut query, binder)?;
+        restate::prepare(&mut query, binder)?;
         using::write_out_merged(&mut query, &resolver)?;
 
         let planner =

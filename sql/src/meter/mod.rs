@@ -1,14 +1,18 @@
 //! Adds up the tombstones that a statement's scans pass, and warns or aborts at the thresholds.
 
+mod scan;
+mod total;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use barrow_engine::{Access, Batch, Counts, Kind, Scan, Table, Tally, Threshold};
+use barrow_engine::{Access, Counts, Table, Tally, Threshold};
 use parking_lot::Mutex;
 
+pub(crate) use self::scan::MeteredScan;
+pub(crate) use self::total::{Total, by_kind};
 use crate::error::{Error, Report, Result, code};
 use crate::interrupt::Interrupt;
-use crate::key_text;
 use crate::settings::{
     DEFAULT_FAILURE_THRESHOLD, DEFAULT_WARN_THRESHOLD, FAILURE_THRESHOLD, Settings, WARN_THRESHOLD,
 };
@@ -71,68 +75,6 @@ pub(crate) struct Read {
 struct Limit {
     threshold: Option<Threshold>,
     is_own: bool,
-}
-
-/// The reads that one limit applies to, added up.
-pub(crate) struct Total {
-    /// The one with the most tombstones.
-    pub table: Arc<Table>,
-    pub counts: Counts,
-    pub live_rows: u64,
-    worst_partition: Option<String>,
-}
-
-/// A scan that reports to a meter.
-pub(crate) struct MeteredScan {
-    scan: Scan,
-    meter: Arc<Meter>,
-    /// Splits of one scan are numbered in key order.
-    number: usize,
-    /// The tombstones and live rows last reported.
-    reported: Option<(u64, u64)>,
-    /// Whether its live rows matter even if it meets no tombstone.
-    always_reports: bool,
-    /// False once the meter has said that no count can abort it. It then reports only at its end.
-    may_abort: bool,
-}
-
-impl MeteredScan {
-    pub fn new(scan: Scan, meter: Arc<Meter>, number: usize, always_reports: bool) -> Self {
-        Self { scan, meter, number, reported: None, always_reports, may_abort: true }
-    }
-
-    #[inline]
-    pub fn next_batch(&mut self) -> Result<Option<Batch>> {
-        let batch = self.scan.next_batch()?;
-        let has_new_tombstones = self.scan.tally().counts.total()
-            > self.reported.map_or(0, |(tombstones, _)| tombstones);
-        if has_new_tombstones && self.may_abort || self.is_finished() {
-            self.report()?;
-        }
-        Ok(batch)
-    }
-
-    fn report(&mut self) -> Result<()> {
-        let progress = (self.scan.tally().counts.total(), self.scan.live_rows());
-        if (progress.0 > 0 || self.always_reports && progress.1 > 0)
-            && self.reported.replace(progress) != Some(progress)
-        {
-            let (table, tally) = (&self.scan.snapshot().table, self.scan.tally());
-            self.may_abort = self.meter.report(self.number, table, tally, progress.1)?;
-        }
-        Ok(())
-    }
-
-    pub fn is_finished(&self) -> bool {
-        self.scan.is_finished()
-    }
-}
-
-impl Drop for MeteredScan {
-    fn drop(&mut self) {
-        // Nobody is reading any more, so there is nothing to abort.
-        let _ = self.report();
-    }
 }
 
 impl Meter {
@@ -333,78 +275,4 @@ fn sum<'a>(reads: impl Iterator<Item = &'a Read>) -> Counts {
     let mut counts = Counts::default();
     reads.for_each(|read| counts += read.tally.counts);
     counts
-}
-
-/// `partition 0, row 2, ...`
-pub(crate) fn by_kind(counts: &Counts) -> String {
-    Kind::ALL.map(|kind| format!("{kind} {}", counts[kind])).join(", ")
-}
-
-impl Total {
-    fn of<'a>(reads: impl Iterator<Item = &'a Read> + Clone, shows_keys: bool) -> Option<Self> {
-        let of_table = |table: &'a Arc<Table>| {
-            reads.clone().filter(move |read| Arc::ptr_eq(&read.table, table))
-        };
-        let table = reads
-            .clone()
-            .map(|read| &read.table)
-            .min_by_key(|table| std::cmp::Reverse(sum(of_table(table)).total()))?;
-        let mut tally = Tally::default();
-        of_table(table).for_each(|read| tally.append(&read.tally));
-        let worst_partition = tally.worst_partition().filter(|_| shows_keys).map(|(key, count)| {
-            format!("({}), with {count}", key_text::partition(&table.schema, key))
-        });
-        Some(Self {
-            table: table.clone(),
-            counts: sum(reads.clone()),
-            live_rows: reads.map(|read| read.live_rows).sum(),
-            worst_partition,
-        })
-    }
-
-    pub fn worst_partition(&self) -> Option<&str> {
-        self.worst_partition.as_deref()
-    }
-
-    fn alarm(&self, message: &str, is_abort: bool) -> Alarm {
-        let Self { counts, live_rows, .. } = *self;
-        Alarm { message: message.into(), table: self.table.clone(), counts, live_rows, is_abort }
-    }
-
-    fn detail(&self) -> String {
-        let worst = self.worst_partition().map(|worst| format!(" Worst partition: {worst}."));
-        format!("Tombstones by kind: {}.{}", by_kind(&self.counts), worst.unwrap_or_default())
-    }
-
-    /// What to do about the commonest kind, among all kinds or only those that a delete makes.
-    fn advice(&self, of_all_kinds: bool) -> String {
-        let is_mostly_incidental =
-            2 * self.counts.incidental > self.counts[Kind::Cell] + self.counts[Kind::Collection];
-        let kinds = Kind::ALL.into_iter().rev();
-        let kinds = kinds.filter(|kind| {
-            of_all_kinds || !is_mostly_incidental || !matches!(kind, Kind::Cell | Kind::Collection)
-        });
-        let advice = match kinds.max_by_key(|kind| self.counts[*kind]).unwrap_or(Kind::Row) {
-            Kind::Partition => {
-                "Most are deleted partitions: restrict the partition key, or delete a range of partitions in one statement."
-            }
-            Kind::Row => {
-                "Most are deleted rows: start the scan after them, or delete a range in one statement, which leaves one tombstone."
-            }
-            Kind::Range => {
-                "Most are deleted ranges: delete fewer and wider ones, since a wider range replaces those it covers."
-            }
-            Kind::Cell => {
-                "Most are NULL or deleted cells: select fewer columns, or write UNSET in place of NULL (SET null_writes = 'skip' does so for INSERT and COPY)."
-            }
-            Kind::Collection => {
-                "Most come from assigning whole collections: add to them with c = c + ... instead, or leave them out of the query."
-            }
-            Kind::Ttl => {
-                "Most have expired: restrict the scan to keys that are younger than the TTL."
-            }
-        };
-        let grace = self.table.options().gc_grace_seconds;
-        format!("{advice} COMPACT purges them once gc_grace_seconds ({grace}) has passed.")
-    }
 }
