@@ -124,3 +124,13 @@ fn a_dump_beside_a_busy_server_is_one_moment_of_it() {
     let refusal = finish(barrow("load", &data, &["t", "-"]), "").1;
     assert!(refusal.contains("is in use by another process"), "{refusal}");
 }
+
+#[test]
+fn a_refused_file_cannot_act_on_the_terminal() {
+    let directory = tempfile::tempdir().unwrap();
+    let data = directory.path().join("data");
+    finish(barrow("run", &data, &["-c", TABLE]), "");
+    let file = r#"{"partition": {"key": ["\u001b[2J"]}, "rows": []}"#;
+    let refusal = finish(barrow("load", &data, &["t", "-"]), file).1;
+    assert!(refusal.contains("\\u{1b}[2J") && !refusal.contains('\u{1b}'), "{refusal}");
+}
