@@ -130,25 +130,16 @@ impl Core {
             }
             _ => self.reserve.lend(|| self.log.seal_through(ServerTime::NEVER))?,
         };
-        let table_count = self.catalog.load().tables.len();
+        let catalog = self.catalog.load_full();
+        let is_due = |table: &Table| self.is_flush_due(table, catalog.tables.len(), overdue);
+        self.flush_together(catalog.tables.values().filter(|table| is_due(table)));
         self.for_each_table(|table| {
             // This thread serves all tables, so it does not wait for a long statement on one.
-            let Some(_one_at_a_time) = table.flushing.try_lock() else { return Ok(()) };
-            let contents = table.contents.read().clone();
-            let Some(first_unflushed) = contents.first_unflushed() else { return Ok(()) };
-            let total_bytes = self.maintenance.memtable_bytes.load(Ordering::Relaxed);
-            let memory_is_short = total_bytes > self.budget.all_memtables_bytes / 2
-                && contents.active.bytes() >= total_bytes / table_count.max(1);
-            // A quiet table must not keep old logs.
-            let pins_log = self.log.backlog().is_some_and(|(oldest_ends_at, bytes)| {
-                first_unflushed <= oldest_ends_at && bytes > 2 * self.budget.memtable_bytes
-            });
-            let is_full =
-                contents.frozen.is_some() || contents.active.bytes() >= self.budget.memtable_bytes;
-            if is_full || memory_is_short || pins_log || first_unflushed <= overdue {
-                self.flush_with(table, || table.writer.try_lock_for(WRITER_WAIT))
-            } else {
-                Ok(())
+            match table.flushing.try_lock().filter(|_| is_due(table)) {
+                Some(_one_at_a_time) => {
+                    self.flush_with(table, || table.writer.try_lock_for(WRITER_WAIT))
+                }
+                None => Ok(()),
             }
         })?;
         self.trim_logs(overdue)?;
@@ -157,6 +148,21 @@ impl Core {
         }
         let _one_at_a_time = self.manifest_lock.lock();
         self.record_log_end()
+    }
+
+    fn is_flush_due(&self, table: &Table, table_count: usize, overdue: SeqNo) -> bool {
+        let contents = table.contents.read().clone();
+        let Some(first_unflushed) = contents.first_unflushed() else { return false };
+        let total_bytes = self.maintenance.memtable_bytes.load(Ordering::Relaxed);
+        let memory_is_short = total_bytes > self.budget.all_memtables_bytes / 2
+            && contents.active.bytes() >= total_bytes / table_count.max(1);
+        // A quiet table must not keep old logs.
+        let pins_log = self.log.backlog().is_some_and(|(oldest_ends_at, bytes)| {
+            first_unflushed <= oldest_ends_at && bytes > 2 * self.budget.memtable_bytes
+        });
+        let is_full =
+            contents.frozen.is_some() || contents.active.bytes() >= self.budget.memtable_bytes;
+        is_full || memory_is_short || pins_log || first_unflushed <= overdue
     }
 
     /// Returns the last commit that must now leave the log. A value there may be deleted at any
@@ -196,12 +202,13 @@ impl Core {
         let last = self.reserve.lend(|| self.log.seal_through(ServerTime::NEVER))?;
         let is_held =
             || self.log.backlog().is_some_and(|(oldest_ends_at, _)| oldest_ends_at <= last);
+        let holds = |table: &Table| {
+            table.contents.read().first_unflushed().is_some_and(|first| first <= last)
+        };
         // Once is enough, unless a table is altered meanwhile.
         while is_held() {
-            self.for_each_table(|table| {
-                let first = table.contents.read().first_unflushed();
-                if first.is_some_and(|first| first <= last) { self.flush(table) } else { Ok(()) }
-            })?;
+            self.flush_together(self.catalog.load_full().tables.values().filter(|it| holds(it)));
+            self.for_each_table(|table| if holds(table) { self.flush(table) } else { Ok(()) })?;
             self.change_files(Vec::new())?;
         }
         // A switch that is under way may not have removed its files yet.

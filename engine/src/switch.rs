@@ -113,8 +113,10 @@ impl Core {
         }
         let manifest = self.manifest(&catalog, |table| {
             let mut contents = table.contents.read().clone();
-            if let Some(switch) = switches.iter().find(|switch| switch.table.id == table.id) {
-                switch.install(&mut contents);
+            let found =
+                switches.binary_search_by_key(&table.lock_rank(), |it| it.table.lock_rank());
+            if let Ok(index) = found {
+                switches[index].install(&mut contents);
             }
             (table.manifest_entry(&contents.files), contents.first_unflushed())
         });

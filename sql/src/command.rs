@@ -10,7 +10,7 @@ use barrow_engine::{Engine, Table};
 use crate::binder::Binder;
 use crate::database::Shared;
 use crate::ddl;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::execution::Execution;
 use crate::planner::Planner;
 use crate::replicas;
@@ -57,11 +57,8 @@ pub(crate) fn run(command: &Command, execution: &Execution) -> Result<Response> 
             rows("SHOW", show(config, settings, &name.text).map_err(|error| error.at(name.at))?)
         }
         Command::Flush(table) => {
-            engine.blocking(|| {
-                tables(&scope, table.as_ref())?
-                    .iter()
-                    .try_for_each(|table| Ok::<_, Error>(engine.flush(table)?))
-            })?;
+            let tables = tables(&scope, table.as_ref())?;
+            engine.blocking(|| engine.flush_all(&tables))?;
             done("FLUSH", Vec::new())
         }
         Command::Compact(table) => {
@@ -109,8 +106,8 @@ fn tables(scope: &Scope, table: Option<&TableRef>) -> Result<Vec<Arc<Table>>> {
 
 fn compact(engine: &Engine, tables: &[Arc<Table>]) -> Result<Vec<ArrayRef>> {
     let mut counts: [Vec<i64>; COMPACTION_COUNTS.len()] = Default::default();
+    engine.flush_all(tables)?;
     for table in tables {
-        engine.flush(table)?;
         let bytes_before = table.file_bytes();
         let outcome = engine.compact(table)?;
         let row = [outcome.purged.total(), outcome.kept.total(), bytes_before, table.file_bytes()];

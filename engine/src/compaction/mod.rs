@@ -3,13 +3,12 @@
 mod blockers;
 pub(crate) mod deadline;
 mod erase;
+mod flush;
 mod policy;
 mod purge;
 mod rewrite;
 
 use std::sync::Arc;
-
-use parking_lot::MutexGuard;
 
 pub use blockers::{PurgeBlocker, Reason};
 pub use erase::Erased;
@@ -27,7 +26,7 @@ use crate::segment::Segment;
 use crate::snapshot::Snapshot;
 use crate::sources::Sources;
 use crate::switch::FileChange;
-use crate::table::{Table, Writer};
+use crate::table::Table;
 use crate::time::ServerTime;
 
 /// After this many races with backdated writes, a compaction leaves purging to a later one.
@@ -71,11 +70,6 @@ pub(crate) fn yielding<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 }
 
 impl Engine {
-    /// Writes the table's memtable to a segment.
-    pub fn flush(&self, table: &Arc<Table>) -> Result<()> {
-        self.core.flush(table)
-    }
-
     /// Flushes, merges all segments into one, and purges what may go.
     pub fn compact(&self, table: &Arc<Table>) -> Result<Outcome> {
         let _one_at_a_time = table.compacting.lock();
@@ -94,51 +88,6 @@ impl Engine {
 }
 
 impl Core {
-    pub(crate) fn flush(&self, table: &Arc<Table>) -> Result<()> {
-        let _one_at_a_time = table.flushing.lock();
-        self.flush_with(table, || Some(table.writer.lock()))
-    }
-
-    /// Gives up, for now, if `lock_writer` does. The caller holds [`Table::flushing`].
-    pub(crate) fn flush_with<'a>(
-        &self,
-        table: &Arc<Table>,
-        lock_writer: impl FnOnce() -> Option<MutexGuard<'a, Writer>>,
-    ) -> Result<()> {
-        // A flush that failed has left its memtable frozen.
-        self.flush_frozen(table)?;
-        let Some(writer) = lock_writer() else { return Ok(()) };
-        table.check_current()?;
-        table.freeze();
-        drop(writer);
-        self.flush_frozen(table)
-    }
-
-    pub(crate) fn flush_frozen(&self, table: &Arc<Table>) -> Result<()> {
-        self.reserve.lend(|| self.try_flush_frozen(table))
-    }
-
-    fn try_flush_frozen(&self, table: &Arc<Table>) -> Result<()> {
-        let Some(memtable) = table.contents.read().frozen.clone() else { return Ok(()) };
-        let last_seq = memtable.last_seq();
-        // A segment must not hold a commit that a crash could still take from the log. Starting a
-        // new log file lets the old one go with this flush.
-        self.log.sync_through(last_seq)?;
-        self.log.roll(0)?;
-
-        let snapshot = self.snapshot_at(table, last_seq, self.options.clock.now());
-        let view =
-            memtable.view(last_seq, last_seq).expect("a frozen memtable has no later writes");
-        let inputs = Sources::of_memtable(table, view);
-        let outside = Sources::of_segments(table, snapshot.sources.segments.clone());
-        let archive = Archive::new(self, &snapshot, (&inputs, &outside), true)?;
-        let change = Rewrite::new(self, &snapshot, &inputs, None, archive)?.run(|| Ok(()))?.change;
-        self.change_files(vec![(
-            table,
-            FileChange { flushed: Some(last_seq), visible_from: last_seq, ..change },
-        )])
-    }
-
     pub(crate) fn compact_if_due(&self, table: &Arc<Table>) -> Result<()> {
         let Some(mut attempts) = table.compacting.try_lock() else { return Ok(()) };
         let began_at = self.options.clock.now();

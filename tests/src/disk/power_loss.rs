@@ -1,5 +1,6 @@
 //! Cuts the power at every step of a story, and at every step of recovering from that.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use barrow_engine::fs::SimFs;
@@ -134,8 +135,11 @@ fn without_any_one_kind_of_sync_that_test_fails() {
 }
 
 fn with_unsynced_commits() -> Harness {
-    let mut db = Harness::new();
-    db.run("CREATE TABLE t (k int PRIMARY KEY); CREATE TABLE old (k int PRIMARY KEY); SET synchronous_commit = off");
+    let mut setup = Setup::new();
+    setup.config.engine.memory_limit_bytes = 1 << 20;
+    let mut db = setup.open();
+    db.run("CREATE TABLE t (k int PRIMARY KEY); CREATE TABLE old (k int PRIMARY KEY, v text)");
+    db.run("INSERT INTO old VALUES (1, 'a'); FLUSH; SET synchronous_commit = off");
     (0..20).for_each(|k| db.run(&format!("INSERT INTO t VALUES ({k})")));
     db
 }
@@ -155,8 +159,45 @@ fn unsynced_commits_are_lost_from_the_end_only() {
 }
 
 #[test]
-fn a_definition_does_not_outlive_the_unsynced_commits_before_it() {
-    let mut db = with_unsynced_commits();
-    db.run("DROP TABLE old");
-    assert_eq!(db.setup.after_power_loss(KEEPS_NOTHING).open().query("SELECT k FROM t").len(), 20);
+fn no_change_to_the_files_outlives_the_unsynced_commits_before_it() {
+    fn merge(db: &mut Harness) {
+        let old = db.table("old");
+        db.database.engine().compact_segments(&old, &old.segments()).unwrap();
+    }
+    let large = format!("INSERT INTO old VALUES (2, '{}')", "x".repeat(100_000));
+    let changes: [&dyn Fn(&mut Harness); 4] = [
+        &|db| db.run("DROP TABLE old"),
+        &|db| db.run("FLUSH TABLE t"),
+        &|db| db.run(&large),
+        &merge,
+    ];
+    for (number, change) in changes.iter().enumerate() {
+        let mut db = with_unsynced_commits();
+        change(&mut db);
+        let rows = db.setup.after_power_loss(KEEPS_NOTHING).open().query("SELECT k FROM t");
+        assert_eq!(rows.len(), 20, "change {number}");
+    }
+}
+
+#[test]
+fn what_a_purge_has_erased_is_in_no_file_after_a_power_loss() {
+    let mut db = Harness::new();
+    db.run("CREATE TABLE t (k int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'secret'); FLUSH");
+    db.run_in_turn("DELETE FROM t WHERE k = 1; PURGE TABLE t");
+    let crashed = db.setup.after_power_loss(KEEPS_NOTHING);
+    assert_eq!(crashed.file_names(DATA), db.setup.file_names(DATA));
+}
+
+/// The manifest lists every table, so a switch for each would take quadratic time.
+#[test]
+fn a_flush_of_many_tables_switches_the_manifest_once() {
+    let mut db = Harness::new();
+    for n in 0..5 {
+        db.run(&format!("CREATE TABLE t{n} (k int PRIMARY KEY); INSERT INTO t{n} VALUES (1)"));
+    }
+    let setup = db.setup.clone();
+    let manifest = |fs| Setup { fs, ..setup.clone() }.read_file("/data/MANIFEST");
+    let ((), disks) = setup.fs.record(|| db.run("FLUSH"));
+    assert_eq!(BTreeSet::from_iter(disks.into_iter().map(manifest)).len(), 2);
+    assert!((0..5).all(|n| db.table(&format!("t{n}")).segments().len() == 1));
 }
