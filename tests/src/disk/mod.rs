@@ -1,9 +1,11 @@
-//! What the disk can do to a database: lose power, fail, fill up and rot.
+//! What the disk can do to a database: lose power, fail, fill up and rot; and that the
+//! files of the first release still open.
 //!
 //! These try a sample of their cases. With `BARROW_SEEDS` they try all, and print how many.
 
 mod damage;
 mod failed_calls;
+mod format_1;
 mod full_disk;
 mod power_loss;
 mod story;
