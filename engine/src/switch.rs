@@ -80,9 +80,8 @@ impl Core {
         Ok(())
     }
 
-    /// Syncs, and has the manifest say how far the log goes. The caller holds `manifest_lock`.
+    /// Has the manifest say how far the log is durable. The caller holds `manifest_lock`.
     pub(crate) fn record_log_end(&self) -> Result<()> {
-        self.log.sync_through(self.log.appended())?;
         if self.log.end() == self.log.recorded_end() {
             return Ok(());
         }

@@ -73,7 +73,7 @@ fn a_backdated_write_that_lands_during_the_compaction_stays_hidden() {
         // A live row gives the compaction a file to sync before it commits.
         db.run("INSERT INTO t (k, c) VALUES (9, 9); FLUSH");
         let mut session = db.database.session();
-        db.setup.fs.before_next_sync(move || {
+        db.setup.fs.during_next_sync(move || {
             session.execute_batch(&format!("{BACKDATED}; {flush}")).unwrap()
         });
         let table = db.table("t");

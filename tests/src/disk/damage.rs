@@ -7,7 +7,7 @@ use barrow_engine::fs::Fs;
 use barrow_sql::Database;
 
 use super::is_sampled;
-use super::story::State;
+use super::story::{KEEPS_NOTHING, State};
 use crate::harness::{DATA, Harness, Setup};
 
 const LAST_COMMIT: &str = "DELETE FROM kept WHERE k = 5";
@@ -30,7 +30,8 @@ fn varied_database() -> Harness {
 }
 
 fn closed_database() -> Setup {
-    varied_database().setup
+    let setup = varied_database().setup;
+    setup.after_power_loss(KEEPS_NOTHING)
 }
 
 /// Where the zeros that fill a log begin.
@@ -148,7 +149,7 @@ fn of_commit_groups_that_overlap_only_the_last_passes_for_torn() {
     other.set("synchronous_commit", "off").unwrap();
     db.setup
         .fs
-        .before_next_sync(move || other.execute_batch("INSERT INTO t VALUES ('second')").unwrap());
+        .during_next_sync(move || other.execute_batch("INSERT INTO t VALUES ('second')").unwrap());
     db.run("INSERT INTO t VALUES ('first')");
     db.database.engine().sync(db.database.engine().last_commit()).unwrap();
     let log = db.setup.file_names(DATA).into_iter().find(|name| name.ends_with(".log")).unwrap();
@@ -198,7 +199,8 @@ fn a_lost_or_emptied_log_is_not_taken_for_no_commits() {
         db.run("DELETE FROM t WHERE k = 1");
         db.run(if end == "backup" { "BACKUP TO '/copy'" } else { "" });
         let directory = if end == "backup" { "/copy" } else { DATA };
-        let setup = if end == "crash" { db.setup.after_kill() } else { db.setup.clone() };
+        let crashed = (end == "crash").then(|| db.setup.after_power_loss(KEEPS_NOTHING));
+        let setup = crashed.unwrap_or_else(|| db.setup.clone());
         drop(db);
         assert_eq!(setup.problems_in(directory), [""; 0]);
         let mut logs = setup.file_names(directory);
@@ -221,6 +223,25 @@ fn a_lost_or_emptied_log_is_not_taken_for_no_commits() {
             assert_eq!(opened.err().map(|error| error.code), Some("XX001"), "{end}, {lost:?}");
         }
     }
+}
+
+/// A flush begins a log, and then fails, so that the manifest does not hear of it.
+#[test]
+fn nor_is_one_that_only_the_log_before_it_knows_of() {
+    let fails_at_segment = |calls| {
+        let mut db = Harness::new();
+        db.run("CREATE TABLE t (k int PRIMARY KEY); INSERT INTO t VALUES (1)");
+        db.setup.fs.fail_call_after(calls);
+        let _ = db.database.engine().flush(&db.table("t"));
+        let (_, path) = db.setup.fs.take_failed_call().unwrap();
+        (path.extension() == Some("segment".as_ref())).then_some(db)
+    };
+    let mut db = (0..).find_map(fails_at_segment).unwrap();
+    db.run("DELETE FROM t WHERE k = 1");
+    let setup = db.setup.after_power_loss(KEEPS_NOTHING);
+    let log = setup.file_names(DATA).into_iter().rfind(|name| name.ends_with(".log")).unwrap();
+    setup.fs.remove(&Path::new(DATA).join(&log)).unwrap();
+    assert!(setup.try_open().err().unwrap().message.contains(&log));
 }
 
 #[test]

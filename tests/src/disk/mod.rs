@@ -9,6 +9,7 @@ mod format_1;
 mod full_disk;
 mod power_loss;
 mod story;
+mod unsynced;
 
 /// Whether to try the case with this number, in a test that usually tries one in `usual`.
 fn is_sampled(case: usize, usual: usize) -> bool {

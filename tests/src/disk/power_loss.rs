@@ -134,51 +134,6 @@ fn without_any_one_kind_of_sync_that_test_fails() {
     }
 }
 
-fn with_unsynced_commits() -> Harness {
-    let mut setup = Setup::new();
-    setup.config.engine.memory_limit_bytes = 1 << 20;
-    let mut db = setup.open();
-    db.run("CREATE TABLE t (k int PRIMARY KEY); CREATE TABLE old (k int PRIMARY KEY, v text)");
-    db.run("INSERT INTO old VALUES (1, 'a'); FLUSH; SET synchronous_commit = off");
-    (0..20).for_each(|k| db.run(&format!("INSERT INTO t VALUES ({k})")));
-    db
-}
-
-#[test]
-fn unsynced_commits_are_lost_from_the_end_only() {
-    let db = with_unsynced_commits();
-    let kept = seeds(20).map(|seed| {
-        let rows = db.setup.after_power_loss(seed).open().query("SELECT k FROM t");
-        assert!(
-            rows.iter().zip(0..).all(|(row, k)| *row == k.to_string()),
-            "seed {seed}: {rows:?}"
-        );
-        rows.len()
-    });
-    assert!(kept.min() < Some(20));
-}
-
-#[test]
-fn no_change_to_the_files_outlives_the_unsynced_commits_before_it() {
-    fn merge(db: &mut Harness) {
-        let old = db.table("old");
-        db.database.engine().compact_segments(&old, &old.segments()).unwrap();
-    }
-    let large = format!("INSERT INTO old VALUES (2, '{}')", "x".repeat(100_000));
-    let changes: [&dyn Fn(&mut Harness); 4] = [
-        &|db| db.run("DROP TABLE old"),
-        &|db| db.run("FLUSH TABLE t"),
-        &|db| db.run(&large),
-        &merge,
-    ];
-    for (number, change) in changes.iter().enumerate() {
-        let mut db = with_unsynced_commits();
-        change(&mut db);
-        let rows = db.setup.after_power_loss(KEEPS_NOTHING).open().query("SELECT k FROM t");
-        assert_eq!(rows.len(), 20, "change {number}");
-    }
-}
-
 #[test]
 fn what_a_purge_has_erased_is_in_no_file_after_a_power_loss() {
     let mut db = Harness::new();

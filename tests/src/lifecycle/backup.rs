@@ -34,7 +34,7 @@ fn a_damaged_file_or_a_cancel_fails_it_and_leaves_nothing() {
     let mut damaged = db.setup.with_changed_file(&history, |bytes| bytes[20] ^= 1).open();
     let mut canceled = db.setup.after_power_loss(0).open();
     let interrupt = canceled.session.interrupt().clone();
-    canceled.setup.fs.before_next_sync(move || interrupt.cancel());
+    canceled.setup.fs.during_next_sync(move || interrupt.cancel());
     for (db, code) in [(&mut damaged, "XX001"), (&mut canceled, "57014")] {
         assert_eq!(db.session.execute_batch("BACKUP TO '/copy'").unwrap_err().code, code);
         assert_eq!(db.setup.file_names("/copy"), NONE);

@@ -151,7 +151,7 @@ fn a_backdated_write_that_lands_meanwhile_is_erased_too() {
     let mut db = small_table();
     db.run("DELETE FROM t WHERE k = 'a'; FLUSH");
     let mut session = db.database.session();
-    db.setup.fs.before_next_sync(move || {
+    db.setup.fs.during_next_sync(move || {
         session.execute_batch("INSERT INTO t VALUES ('a', 'SECRET') USING TIMESTAMP 1").unwrap()
     });
     db.run("PURGE TABLE t");
@@ -164,7 +164,7 @@ fn a_cancel_stops_it_and_loses_nothing() {
     let mut db = small_table();
     db.run("DELETE FROM t WHERE k = 'a'");
     let interrupt = db.session.interrupt().clone();
-    db.setup.fs.before_next_sync(move || interrupt.cancel());
+    db.setup.fs.during_next_sync(move || interrupt.cancel());
     assert_eq!(db.session.execute_batch("PURGE TABLE t").unwrap_err().code, "57014");
     assert_eq!(db.count("UNDELETE FROM t"), 1);
 }

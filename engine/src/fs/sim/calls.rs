@@ -169,15 +169,15 @@ impl WriteFile for SimFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        let hook = self.fs.0.lock().before_next_sync.take();
-        if let Some(hook) = hook {
-            hook();
-        }
         let mut disk = self.fs.0.lock();
         disk.check_power()?;
         disk.begin(Call::Sync, &self.path).inspect_err(|_| self.contents.lock().fail_sync())?;
         if !disk.ignores_sync_of(&self.path) {
             self.contents.lock().sync();
+        }
+        if let Some(hook) = disk.during_next_sync.take() {
+            drop(disk);
+            hook();
         }
         Ok(())
     }

@@ -40,7 +40,7 @@ struct Disk {
     calls_before_failure: Option<u64>,
     failed: Option<(Call, PathBuf)>,
     ignored_syncs: Option<fn(&Path) -> bool>,
-    before_next_sync: Option<Box<dyn FnOnce() + Send>>,
+    during_next_sync: Option<Box<dyn FnOnce() + Send>>,
     /// The disk before each step.
     recording: Option<Vec<SimFs>>,
 }
@@ -115,10 +115,10 @@ impl SimFs {
         self.0.lock().ignored_syncs = Some(is_ignored);
     }
 
-    /// Runs `hook` just before a file is next synced, which is in the middle of a compaction
-    /// if one is started next.
-    pub fn before_next_sync(&self, hook: impl FnOnce() + Send + 'static) {
-        self.0.lock().before_next_sync = Some(Box::new(hook));
+    /// Runs `hook` before the next sync of a file returns, and too late for it to take in what
+    /// `hook` writes. That is in the middle of a compaction, if one is started next.
+    pub fn during_next_sync(&self, hook: impl FnOnce() + Send + 'static) {
+        self.0.lock().during_next_sync = Some(Box::new(hook));
     }
 
     /// Runs `work`, and also returns the disk as it was before each step of that.
