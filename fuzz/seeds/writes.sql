@@ -1,0 +1,16 @@
+INSERT INTO t (k, c, s, v, n, tags) VALUES (1, 1, 's', 'a', 10, {'x', 'y'}), (1, 2, 's', 'a', 20, NULL), (1, 3, 's', 'b', NULL, {'z'}), (2, 1, NULL, 'c', -5, {});
+INSERT INTO t (k, c, v, n) VALUES (3, 1, 'same', 1), (3, 2, 'same', 2), (3, 3, 'same', 3), (3, 4, 'same', 4), (3, 5, 'same', 5), (3, 6, 'same', 6), (3, 7, 'other', 7), (4, 1, '', 8);
+INSERT INTO t (k, c, v) VALUES (1, 4, 'brief') USING TTL 60 AND TIMESTAMP 1700000000000000;
+UPDATE t USING TTL 5 SET v = 'later', tags += {'w'} WHERE k = 1 AND c = 2;
+DELETE FROM t WHERE k = 1 AND c = 3;
+DELETE FROM t WHERE k = 3 AND c >= 5 AND c < 7;
+DELETE FROM t WHERE k = 2;
+DELETE FROM t WHERE k > 100;
+DELETE n, tags['x'] FROM t WHERE k = 1 AND c = 1;
+INSERT INTO scalars VALUES (1, 2, true, 1, 2, 12345678901234567890, 19.99, 1.50, 1.5, NaN, 'a', 0xCAFE, '2024-01-31 14:30:00+01', '2024-01-31', '14:30:00', 1h30m, 123e4567-e89b-42d3-a456-426614174000, 123e4567-e89b-12d3-a456-426614174000, '192.0.2.1');
+INSERT INTO scalars JSON '{"k": 1, "c": 1, "b": false, "d": -0.001, "f": 1e300, "du": "P1DT2H", "ip": "::1", "ts": 0}';
+INSERT INTO nested VALUES (1, 2, 'n', (1.5, 'a'), [1, 2], {'a': [1], 'b': []}, {street: 'Main', zip: 1}, {{street: 'Mill'}});
+UPDATE nested SET l = [0] + l, m['c'] = [3], home.zip = NULL WHERE k = 1 AND c = 2 AND name = 'n' AND pair = (1.5, 'a');
+DELETE FROM nested WHERE k = 1 AND c = 3 AND name > 'a';
+UPDATE counts SET hits = hits + 2 WHERE k = 1 AND c = 2;
+BEGIN BATCH INSERT INTO t (k, c) VALUES (5, 1); DELETE FROM scalars WHERE k = 9; APPLY BATCH;
