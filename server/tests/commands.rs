@@ -54,6 +54,14 @@ fn the_tour_shows_six_kinds_a_warning_and_the_cure() {
 }
 
 #[test]
+fn csv_holds_no_formula() {
+    let query =
+        "SELECT '=1+1' AS \"@a\", '-inf' AS b, '-1.5e3' AS c, -2 AS d, NULL::text AS e, '+x' AS f";
+    let printed = barrow(&["run", "--format=csv"], query).stdout;
+    assert_eq!(printed, "'@a,b,c,d,e,f\n'=1+1,'-inf,-1.5e3,-2,,'+x\n");
+}
+
+#[test]
 fn a_script_stops_at_its_first_error_and_says_where() {
     let script = "\u{feff}SELECT ';' AS a; -- it's fine;\r\n/* a /* nested ; */ comment */ SELECT $x$;'$x$ AS b,\n  E'\\';' AS c; SELECT\n   1 +; SELECT 2";
     let Output { succeeded, stdout, stderr } = barrow(&["run", "--format", "csv"], script);

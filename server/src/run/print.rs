@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 use std::io::{self, Write};
+use std::sync::Arc;
 
-use barrow_sql::arrow::array::RecordBatch;
-use barrow_sql::arrow::datatypes::Schema;
+use barrow_sql::arrow::array::{ArrayRef, RecordBatch, StringViewArray};
+use barrow_sql::arrow::datatypes::{Field, Schema};
 use barrow_sql::{CopyOut, Response, TextColumn, Value};
 use unicode_width::UnicodeWidthStr;
 
@@ -17,7 +18,8 @@ const MEASURED_ROWS: usize = 10_000;
 pub enum Format {
     /// Aligned columns and command tags, as psql prints them.
     Table,
-    /// With a header. NULL is an empty field, and empty text is "".
+    /// With a header. NULL is an empty field, empty text is "", and text that a spreadsheet would
+    /// run as a formula gets an apostrophe in front.
     Csv,
     /// One object on each line.
     Json,
@@ -52,7 +54,7 @@ impl Format {
             return print_table(&schema, response, out);
         }
         if self == Self::Csv {
-            return copy_out(&CopyOut::csv(schema), response, out);
+            return print_csv(&schema, response, out);
         }
         let mut text = Vec::new();
         for batch in response {
@@ -70,6 +72,42 @@ pub(super) fn copy_out(
     out: &mut impl Write,
 ) -> Result<(), Stop> {
     format.write_all(rows, |bytes| out.write_all(bytes).map_err(Stop::Output))
+}
+
+/// Keeps stored text from acting as a formula in a spreadsheet.
+fn inert(text: &str) -> Cow<'_, str> {
+    let is_number = || !text.ends_with(char::is_alphabetic) && text.parse::<f64>().is_ok();
+    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) && !is_number() {
+        format!("'{text}").into()
+    } else {
+        text.into()
+    }
+}
+
+fn inert_column(column: &ArrayRef) -> ArrayRef {
+    if !column.data_type().is_string() {
+        return column.clone();
+    }
+    let texts = TextColumn::new(column);
+    let cell = |row| texts.get(row).map(|text| inert(&text).into_owned());
+    Arc::new((0..column.len()).map(cell).collect::<StringViewArray>())
+}
+
+fn print_csv(schema: &Schema, response: &mut Response, out: &mut impl Write) -> Result<(), Stop> {
+    let rename = |field: &Arc<Field>| Field::clone(field).with_name(inert(field.name()));
+    let format =
+        CopyOut::csv(Schema::new(schema.fields().iter().map(rename).collect::<Vec<_>>()).into());
+    let mut text = format.header();
+    for batch in response {
+        let batch = batch?;
+        let columns = batch.columns().iter().map(|column| ("", inert_column(column)));
+        let batch = RecordBatch::try_from_iter(columns).map_err(barrow_sql::Error::from)?;
+        let write_row = format.rows(&batch);
+        (0..batch.num_rows()).for_each(|row| write_row(row, &mut text));
+        out.write_all(&text).map_err(Stop::Output)?;
+        text.clear();
+    }
+    out.write_all(&text).map_err(Stop::Output)
 }
 
 fn text_columns(batch: &RecordBatch) -> Vec<TextColumn<'_>> {
