@@ -35,7 +35,7 @@ use crate::cache::{Cache, CacheKey, Owner};
 use crate::chunk_file::{ChunkReader, Extent};
 use crate::directory::{Directory, FileId, FileKind};
 use crate::engine::Core;
-use crate::error::{Malformed, Result};
+use crate::error::{Error, Malformed, Result};
 use crate::key::{Key, KeyRange};
 use crate::row::Base;
 use crate::schema::{ColumnId, Schema};
@@ -73,6 +73,19 @@ struct Footer {
     columns: Vec<ColumnId>,
     blocks: Vec<BlockInfo>,
     span_pages: [Vec<SpanPage>; Level::COUNT],
+}
+
+impl Footer {
+    /// Readers index and add up by it, and a right checksum does not show that we wrote it.
+    fn is_plausible(&self) -> bool {
+        let has_sane_counts = |summary: &Summary| {
+            summary.rows <= summary.entries
+                && summary.entries.max(summary.tombstones).max(summary.deletes) <= u32::MAX.into()
+        };
+        let is_whole = |block: &BlockInfo| block.values.len() == self.columns.len();
+        self.blocks.iter().all(|block| is_whole(block) && has_sane_counts(&block.summary))
+            && self.span_pages.iter().flatten().all(|page| has_sane_counts(&page.summary))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -211,6 +224,9 @@ impl Segment {
         cache: &Arc<Cache>,
     ) -> Result<Arc<Self>> {
         let (file, footer) = ChunkReader::open(directory, FileKind::Segment, entry.id)?;
+        if !Footer::is_plausible(&footer) {
+            return Err(Error::corrupt(file.path(), "its index is not that of a segment"));
+        }
         let Footer { columns, mut blocks, mut span_pages } = footer;
         span_pages.iter_mut().flatten().for_each(|page| page.summary.shift(entry.time_offset));
         blocks.iter_mut().for_each(|block| block.summary.shift(entry.time_offset));

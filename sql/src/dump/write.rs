@@ -3,8 +3,8 @@
 use std::io::Write;
 
 use barrow_engine::{
-    Cell, ColumnId, ColumnType, Datum, Deletion, Key, Level, Life, Schema, ServerTime, Snapshot,
-    Span, Stored,
+    Cell, ColumnId, ColumnType, Datum, Deletion, Key, Level, Life, Malformed, Schema, ServerTime,
+    Snapshot, Span, Stored,
 };
 
 use super::spelling::{self, instant_text};
@@ -298,7 +298,8 @@ impl Writer<'_> {
             self.push(r#", "path": ["#);
             match (Value::from_sort_key(cell.path, whole.path_type())?, whole) {
                 (Value::Int(position), ColumnType::User(user_type)) => {
-                    json::write_string(&user_type.fields[position as usize].0, &mut self.text)
+                    let (name, _) = user_type.fields.get(position as usize).ok_or(Malformed)?;
+                    json::write_string(name, &mut self.text)
                 }
                 (element, _) => spelling::write_key(&element, whole.path_type(), &mut self.text),
             }
