@@ -7,11 +7,17 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
+use crate::engine::{Core, Engine};
 use crate::error::{Error, Result};
 use crate::key::{Key, KeyRange};
 use crate::schema::TableId;
+use crate::transaction::Transaction;
 
-pub(crate) const INTERRUPT_CHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// How long to sleep, time after time, before asking whether to go on waiting. They grow, or a
+/// thousand waiters would keep a core busy.
+pub(crate) fn check_intervals() -> impl Iterator<Item = Duration> {
+    (1..).map(|checks: u64| Duration::from_millis((20 * checks).min(250)))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TransactionId(pub(crate) u64);
@@ -35,6 +41,39 @@ struct Owner {
     starts: Vec<(TableId, Key)>,
     waits_for: Option<TransactionId>,
     released: std::sync::Arc<Condvar>,
+}
+
+impl Engine {
+    /// Whenever `attempt` fails with [`Error::Claimed`], waits for that transaction to end, for as
+    /// long as `go_on` allows, and calls it again.
+    #[inline]
+    pub fn retrying_claimed<T>(
+        &self,
+        own: Option<&Transaction>,
+        go_on: &dyn Fn() -> Result<()>,
+        attempt: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
+        self.core.retrying_claimed(own.map(|own| own.id), go_on, attempt)
+    }
+}
+
+impl Core {
+    #[inline]
+    pub fn retrying_claimed<T>(
+        &self,
+        own: Option<TransactionId>,
+        go_on: &dyn Fn() -> Result<()>,
+        mut attempt: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
+        loop {
+            match attempt() {
+                Err(Error::Claimed(other)) => {
+                    self.blocking(|| self.claims.wait_for(other, own, go_on))?
+                }
+                result => return result,
+            }
+        }
+    }
 }
 
 impl State {
@@ -104,16 +143,16 @@ impl Claims {
     }
 
     /// Returns once `other` has ended, or `go_on` has failed.
-    pub fn wait_for<E: From<Error>>(
+    fn wait_for(
         &self,
         other: TransactionId,
         own: Option<TransactionId>,
-        go_on: &dyn Fn() -> Result<(), E>,
-    ) -> Result<(), E> {
+        go_on: &dyn Fn() -> Result<()>,
+    ) -> Result<()> {
         let mut state = self.state.lock();
         let mut awaited = std::iter::successors(Some(other), |id| state.owners.get(id)?.waits_for);
         if awaited.any(|id| Some(id) == own) {
-            return Err(Error::Deadlock.into());
+            return Err(Error::Deadlock);
         }
         let note = |state: &mut State, waits_for| {
             if let Some(owner) = own.and_then(|own| state.owners.get_mut(&own)) {
@@ -121,11 +160,12 @@ impl Claims {
             }
         };
         note(&mut state, Some(other));
-        let mut waited = Ok(());
+        let (mut waited, mut intervals) = (Ok(()), check_intervals());
         while waited.is_ok()
             && let Some(released) = state.owners.get(&other).map(|owner| owner.released.clone())
+            && let Some(interval) = intervals.next()
         {
-            released.wait_for(&mut state, INTERRUPT_CHECK_INTERVAL);
+            released.wait_for(&mut state, interval);
             waited = go_on();
         }
         note(&mut state, None);

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use crate::background::{self, Maintenance};
 use crate::cache::Cache;
 use crate::catalog::Catalog;
-use crate::claims::{Claims, TransactionId};
+use crate::claims::Claims;
 use crate::directory::Directory;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::fs::Fs;
 use crate::load::Load;
 use crate::log::Log;
@@ -128,16 +128,6 @@ impl Engine {
 
     pub fn begin(&self) -> Transaction {
         Transaction::new(self.core.clone())
-    }
-
-    /// Returns once the transaction `other` has ended, or `go_on` has failed.
-    pub fn wait_for<E: From<Error>>(
-        &self,
-        other: TransactionId,
-        own: Option<&Transaction>,
-        go_on: &dyn Fn() -> Result<(), E>,
-    ) -> Result<(), E> {
-        self.blocking(|| self.core.claims.wait_for(other, own.map(|own| own.id), go_on))
     }
 
     pub fn load(&self, table: &Arc<Table>) -> Load {

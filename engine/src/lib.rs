@@ -5,6 +5,7 @@
 //! a [`Snapshot`] merges them into Arrow arrays. `docs/architecture.md` follows both.
 
 mod adopt;
+mod allowance;
 mod array_builder;
 mod arrays;
 mod background;
@@ -67,6 +68,7 @@ mod view;
 mod write;
 
 pub use adopt::Fill;
+pub use allowance::{Allowance, Reservation};
 pub use array_builder::ArrayBuilder;
 pub use background::yield_to_requests;
 pub use backup::{Backup, BackupTarget, Backups, Copied, Image, restore};

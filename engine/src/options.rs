@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use crate::allowance::Allowance;
 use crate::error::{Error, Result};
 use crate::fs::{Fs, OsFs};
 use crate::time::{Clock, SystemClock};
@@ -82,8 +83,8 @@ pub(crate) struct Budget {
     pub sort_bytes: usize,
     /// A larger commit becomes a segment of its own, so that none holds up the log or fills memory.
     pub logged_commit_bytes: usize,
-    /// For the statements of one transaction that are too small to become segments.
-    pub transaction_bytes: usize,
+    /// For the statements of all open transactions that are too small to become segments.
+    pub transactions: Arc<Allowance>,
 }
 
 impl Budget {
@@ -96,7 +97,7 @@ impl Budget {
             memtable_bytes,
             sort_bytes: limit / 8,
             logged_commit_bytes: memtable_bytes / 32,
-            transaction_bytes: (limit / 4).max(4 << 20),
+            transactions: Allowance::new((limit / 4).max(4 << 20)),
         }
     }
 }

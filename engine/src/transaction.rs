@@ -8,13 +8,13 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use parking_lot::Mutex;
 
+use crate::allowance::Reservation;
 use crate::cell::Cells;
 use crate::changes::{self, Changes, NewSegment};
 use crate::claims::TransactionId;
 use crate::engine::Core;
 use crate::error::{Error, Result};
 use crate::key::KeyRange;
-
 use crate::memtable::Memtable;
 use crate::mutation::{self, Mutation};
 use crate::row::{self, Base};
@@ -22,7 +22,7 @@ use crate::schema::TableId;
 use crate::snapshot::Snapshot;
 use crate::sources::{Sources, Stored};
 use crate::table::Table;
-use crate::time::{SeqNo, Timestamp};
+use crate::time::Timestamp;
 use crate::write::{Commit, TableWrite, Write};
 
 /// What a mutation takes in all, with its copy for reading and its claim, beyond twice its bytes.
@@ -44,6 +44,7 @@ struct State {
     has_claims: bool,
     /// Those claimed without being written.
     locked_keys: usize,
+    memory: Reservation,
 }
 
 /// The changes to one table.
@@ -76,6 +77,13 @@ impl State {
         let staged =
             self.tables.iter().map(|staged| memory_bytes(staged.size.bytes, staged.size.mutations));
         staged.sum::<usize>() + memory_bytes(0, self.locked_keys)
+    }
+
+    /// Holds memory for what it has, and `more_bytes`.
+    fn reserve(&mut self, core: &Core, more_bytes: usize) -> Result<()> {
+        let bytes = self.memory_bytes() + more_bytes;
+        let has_room = self.memory.resize(&core.budget.transactions, bytes);
+        has_room.then_some(()).ok_or(Error::TransactionTooLarge)
     }
 }
 
@@ -176,18 +184,16 @@ impl Transaction {
     /// Takes over a statement's changes, all or none.
     pub(crate) fn stage(&self, tables: &mut [TableWrite]) -> Result<()> {
         let (claims, mut state) = (&self.core.claims, self.state.lock());
-        let mut total = state.memory_bytes();
+        let mut more_bytes = 0;
         for TableWrite { changes, before, .. } in tables.iter() {
-            total +=
+            more_bytes +=
                 memory_bytes(changes.body().len(), changes.mutations.min(changes.body().len()));
             if before.is_some() {
                 let touched = changes::touched(changes.body(), &changes.segments);
                 claims.check(changes.table.id, touched, Some(self.id))?;
             }
         }
-        if total > self.core.budget.transaction_bytes {
-            return Err(Error::TransactionTooLarge);
-        }
+        state.reserve(&self.core, more_bytes)?;
         for TableWrite { changes, before, .. } in tables {
             if changes.is_empty() {
                 continue;
@@ -220,12 +226,7 @@ impl Transaction {
 
     /// Fails unless it has the memory to claim so many more keys, and to keep `bytes` meanwhile.
     pub fn check_room(&self, keys: usize, bytes: usize) -> Result<()> {
-        let total = self.state.lock().memory_bytes() + memory_bytes(0, keys) + bytes;
-        if total > self.core.budget.transaction_bytes {
-            Err(Error::TransactionTooLarge)
-        } else {
-            Ok(())
-        }
+        self.state.lock().reserve(&self.core, memory_bytes(0, keys) + bytes)
     }
 
     pub fn check_unclaimed(&self, held: &TableWrite, ranges: &[KeyRange]) -> Result<()> {
@@ -290,23 +291,24 @@ impl Transaction {
         let core = &self.core;
         let mut staged = std::mem::take(&mut self.state.lock().tables);
         if staged.is_empty() {
-            return Ok(Commit { seq: SeqNo::default(), ..Commit::default() });
+            return Ok(Commit::default());
         }
-        loop {
-            let catalog = core.catalog.load_full();
-            for staged in staged.iter_mut().filter(|staged| staged.table.check_current().is_err()) {
-                let current = catalog.tables.values().find(|table| table.id == staged.table.id);
-                let gone = || Error::Vanished(staged.table.name.to_string());
-                staged.follow(core, current.ok_or_else(gone)?)?;
-            }
-            match self.try_commit(&mut staged, go_on) {
-                Err(Error::Claimed(other)) => {
-                    core.blocking(|| core.claims.wait_for(other, Some(self.id), go_on))?
+        core.retrying_claimed(Some(self.id), go_on, || {
+            loop {
+                let catalog = core.catalog.load_full();
+                for staged in
+                    staged.iter_mut().filter(|staged| staged.table.check_current().is_err())
+                {
+                    let current = catalog.tables.values().find(|table| table.id == staged.table.id);
+                    let gone = || Error::Vanished(staged.table.name.to_string());
+                    staged.follow(core, current.ok_or_else(gone)?)?;
                 }
-                Err(Error::NotFound(_)) => {}
-                result => return result,
+                match self.try_commit(&mut staged, go_on) {
+                    Err(Error::NotFound(_)) => {}
+                    result => return result,
+                }
             }
-        }
+        })
     }
 
     fn try_commit(&self, staged: &mut [Staged], go_on: &dyn Fn() -> Result<()>) -> Result<Commit> {

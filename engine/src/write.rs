@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::cell::{self, Cause, Cell, Cells, Deletion};
 use crate::changes::{self, Changes};
-use crate::claims::INTERRUPT_CHECK_INTERVAL;
+use crate::claims::check_intervals;
 use crate::commit;
 use crate::engine::Core;
 use crate::error::Result;
@@ -212,11 +212,10 @@ impl<'a> TableWrite<'a> {
         transaction: Option<&'a Transaction>,
         go_on: &dyn Fn() -> Result<()>,
     ) -> Result<Self> {
-        let wait = || loop {
-            let held = table.writer.try_lock_for(INTERRUPT_CHECK_INTERVAL);
-            if let Some(held) = go_on().map(|()| held).transpose() {
-                return held;
-            }
+        let wait = || {
+            let mut attempts =
+                check_intervals().map(|interval| table.writer.try_lock_for(interval));
+            attempts.find_map(|held| go_on().map(|()| held).transpose()).expect("they never end")
         };
         let mut writer = table.writer.try_lock().map_or_else(|| core.blocking(wait), Ok)?;
         table.check_current()?;

@@ -3,6 +3,7 @@
 use crate::sample::{self, EMPTY, Files, LOGGED, TABLES, WRITES};
 
 const HEADER_BYTES: usize = 12;
+const START_BYTES: usize = 41;
 const PREFIX_BYTES: usize = 32;
 
 fn newest_log(files: &mut Files) -> &mut Vec<u8> {
@@ -11,14 +12,32 @@ fn newest_log(files: &mut Files) -> &mut Vec<u8> {
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let one_commit = WRITES.lines().map(|write| sample::after(&EMPTY, write));
-    one_commit.chain([LOGGED.clone()]).map(|mut files| newest_log(&mut files).clone()).collect()
+    one_commit
+        .chain([LOGGED.clone()])
+        .map(|mut files| without_room(newest_log(&mut files)))
+        .collect()
+}
+
+/// Cuts off the zeros that await more records, and takes them out of the size that it states.
+fn without_room(log: &[u8]) -> Vec<u8> {
+    let end = log.iter().rposition(|byte| *byte != 0).unwrap() + PREFIX_BYTES;
+    let mut log = log[..end.min(log.len())].to_vec();
+    log[HEADER_BYTES..][..8].fill(0);
+    log
 }
 
 /// A record that is too long for the file is cut to fit, so that the last one can shrink.
 fn repair(log: &mut [u8]) {
-    let mut offset = HEADER_BYTES;
+    if let Some(start) = log.get_mut(HEADER_BYTES..START_BYTES) {
+        let (fields, checksum) = start.split_last_chunk_mut().unwrap();
+        *checksum = crc32fast::hash(fields).to_le_bytes();
+    }
+    let mut offset = START_BYTES;
     while let Some(room) = log.len().checked_sub(offset + PREFIX_BYTES) {
         let record = &mut log[offset..];
+        if record.iter().all(|byte| *byte == 0) {
+            return;
+        }
         let body_len = u32::from_le_bytes(record[4..8].try_into().unwrap()).min(room as u32);
         record[4..8].copy_from_slice(&body_len.to_le_bytes());
         let len = PREFIX_BYTES + body_len as usize;

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use barrow_engine::fs::{Fs, SimFs};
 use barrow_engine::{ManualClock, ServerTime};
-use barrow_sql::{Config, Database, Result};
+use barrow_sql::{Config, Database, Result, code};
 
 pub const TABLES: [&str; 4] = ["t", "scalars", "nested", "counts"];
 pub const WRITES: &str = include_str!("../seeds/writes.sql");
@@ -25,6 +25,7 @@ pub static FLUSHED: LazyLock<Files> = LazyLock::new(|| after(&LOGGED, "FLUSH"));
 
 pub fn disk(files: &Files) -> SimFs {
     let fs = SimFs::default();
+    fs.create_dir(Path::new(DIRECTORY)).unwrap();
     for (name, bytes) in files {
         fs.create(&Path::new(DIRECTORY).join(name)).unwrap().append(bytes).unwrap();
     }
@@ -52,12 +53,13 @@ pub fn after(files: &Files, statements: &str) -> Files {
     fs.list(directory).unwrap().into_iter().map(read).collect()
 }
 
-/// Reads a table forwards, backwards, by key and cell by cell, whatever fails.
+/// Reads a table forwards, backwards, by key and cell by cell, whatever is refused.
 pub fn read_table(database: &Database, table: &str) {
     let mut session = database.session();
     for rest in ["", "WHERE k = 1", "WHERE k = 1 AND c = 2", "WHERE k = 1 ORDER BY c DESC"] {
         let response = session.execute(&format!("SELECT * FROM {table} {rest}"), &[]);
-        let _ = response.and_then(|mut response| response.rows());
+        let rows = response.and_then(|mut response| response.rows());
+        assert!(!rows.is_err_and(|error| error.code == code::INTERNAL), "a read panicked");
     }
     let _ = database.dump(table, true, io::sink());
 }

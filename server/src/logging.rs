@@ -41,6 +41,11 @@ pub(crate) fn to_stderr(targets: &[&'static str], format: LogFormat) {
     let filter = Targets::new().with_targets(targets.map(|target| (*target, Level::INFO)));
     let repeats = Repeats::default();
     tracing_subscriber::registry().with(lines).with(repeats.clone()).with(filter).init();
+    // Only the place: the message may hold a key or a value.
+    std::panic::set_hook(Box::new(|panic| {
+        let place = panic.location().map(ToString::to_string).unwrap_or_default();
+        tracing::error!("panicked at {place}");
+    }));
     std::thread::spawn(move || {
         loop {
             std::thread::sleep(PERIOD);

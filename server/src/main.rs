@@ -1,5 +1,7 @@
 //! The `barrow` command.
 
+mod allocator;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -7,9 +9,6 @@ use anyhow::{Context, bail};
 use barrow_server::{Format, ScriptSource, ServeOptions, WorkerOptions, explain_error};
 use barrow_sql::{Config, THREAD_STACK_BYTES};
 use clap::{Args, Parser, Subcommand};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A wide-column database whose deletes are cheap to read past and easy to see.
 #[derive(Parser)]
@@ -123,6 +122,7 @@ impl Settings {
             };
             config.set(name, value).map_err(explain_error)?;
         }
+        allocator::fit_to(config.engine.memory_limit_bytes);
         Ok(config)
     }
 }

@@ -1,28 +1,29 @@
 //! Prometheus metrics. They name tables and nothing that is in them, and a scrape reads no file.
 
+use std::convert::Infallible;
 use std::fmt::{Display, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use barrow_replica::Replica;
 use barrow_sql::Database;
-use tiny_http::{Header, Method, Request, Response, Server};
+use http::{Method, Request, Response, header};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+
+use crate::wire::{self, Server};
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+const HEADER_BYTES_MAX: usize = 16 << 10;
+const SCRAPES_MAX: usize = 64;
+const SCRAPE_WAIT: Duration = Duration::from_secs(10);
 
-struct Endpoint {
-    server: Arc<Server>,
-    thread: Option<JoinHandle<()>>,
-}
-
-/// Serves until the result is dropped, which also lets go of the database.
-pub(crate) fn serve(
-    address: &str,
-    database: Database,
-    connections: impl Fn() -> usize + Send + 'static,
-) -> anyhow::Result<impl Sized> {
+pub(crate) async fn listen(address: &str) -> anyhow::Result<TcpListener> {
     let addresses: Vec<SocketAddr> = address
         .to_socket_addrs()
         .with_context(|| format!("--metrics takes HOST:PORT, not \"{address}\""))?
@@ -31,36 +32,43 @@ pub(crate) fn serve(
         addresses.iter().all(|address| address.ip().is_loopback()),
         "--metrics {address} is not a loopback address. Metrics have no password or TLS; use 127.0.0.1, and a proxy or an agent on this host."
     );
-    let server = Server::http(&*addresses)
-        .map_err(|error| anyhow!("could not serve metrics on {address}: {error}"))?;
-    tracing::info!("metrics are at http://{}/metrics", server.server_addr());
-    let server = Arc::new(server);
-    let requests = server.clone();
-    let thread = thread::Builder::new().name("barrow-metrics".into()).spawn(move || {
-        for request in requests.incoming_requests() {
-            answer(request, || exposition(&database, connections()));
-        }
-    })?;
-    Ok(Endpoint { server, thread: Some(thread) })
+    let listener = TcpListener::bind(&*addresses).await;
+    let listener = listener.with_context(|| format!("could not serve metrics on {address}"))?;
+    tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
+    Ok(listener)
 }
 
-impl Drop for Endpoint {
-    fn drop(&mut self) {
-        self.server.unblock();
-        let _ = self.thread.take().map(JoinHandle::join);
+pub(crate) async fn serve(listener: TcpListener, database: Database, server: Arc<Server>) {
+    let mut scrapes = JoinSet::new();
+    loop {
+        if scrapes.len() == SCRAPES_MAX {
+            scrapes.join_next().await;
+        }
+        let (socket, _) = wire::next_client(&listener).await;
+        let (database, server) = (database.clone(), server.clone());
+        scrapes.spawn(scrape(socket, move || exposition(&database, server.connection_count())));
     }
 }
 
-fn answer(request: Request, metrics: impl FnOnce() -> String) {
-    let (status, body) = match (request.method(), request.url().split('?').next()) {
-        (Method::Get | Method::Head, Some("/metrics")) => (200, metrics()),
-        (_, Some("/metrics")) => (405, "Use GET.\n".into()),
+async fn scrape(socket: TcpStream, metrics: impl Fn() -> String) {
+    let service =
+        service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(&request, &metrics))));
+    let connection = http1::Builder::new()
+        .keep_alive(false)
+        .half_close(true)
+        .max_buf_size(HEADER_BYTES_MAX)
+        .serve_connection(TokioIo::new(socket), service);
+    let _ = tokio::time::timeout(SCRAPE_WAIT, connection).await;
+}
+
+fn answer<B>(request: &Request<B>, metrics: impl Fn() -> String) -> Response<String> {
+    let (status, body) = match (request.method(), request.uri().path()) {
+        (&Method::GET | &Method::HEAD, "/metrics") => (200, metrics()),
+        (_, "/metrics") => (405, "Use GET.\n".into()),
         _ => (404, "The metrics are at /metrics.\n".into()),
     };
-    let header = Header::from_bytes("Content-Type", CONTENT_TYPE).expect("it is ASCII");
-    let response = Response::from_string(body).with_status_code(status).with_header(header);
-    // A client that stalls must hold up neither other scrapes nor a shutdown.
-    let _ = thread::Builder::new().spawn(|| request.respond(response));
+    let response = Response::builder().status(status).header(header::CONTENT_TYPE, CONTENT_TYPE);
+    response.body(body).expect("the status and the header are valid")
 }
 
 /// The text format.

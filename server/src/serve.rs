@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::anyhow;
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use barrow_sql::{Config, Database, Location, THREAD_STACK_BYTES};
 use futures::future::OptionFuture;
 use rand::distr::{Alphanumeric, SampleString};
@@ -86,6 +85,7 @@ pub fn serve(options: &ServeOptions, mut config: Config) -> anyhow::Result<()> {
         options.log_format,
     );
     allow_open_files();
+    fit_connections(&mut config)?;
 
     config.engine.run_blocking = |work| tokio::task::block_in_place(work);
     config.engine.read_only = options.read_only;
@@ -121,38 +121,38 @@ pub fn serve(options: &ServeOptions, mut config: Config) -> anyhow::Result<()> {
             .map_err(explain_error)?;
     }
     let server = Server::new(database.clone(), tls, files);
-    let counted = server.clone();
-    let serve_metrics =
-        |address| metrics::serve(address, database.clone(), move || counted.connection_count());
-    let _metrics = options.metrics.as_deref().map(serve_metrics).transpose()?;
-
     let served = runtime.block_on(async {
+        if let Some(address) = &options.metrics {
+            let listener = metrics::listen(address).await?;
+            tokio::spawn(metrics::serve(listener, database.clone(), server.clone()));
+        }
         let listener = TcpListener::bind(&*addresses)
             .await
             .with_context(|| format!("could not listen on {listen}"))?;
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let serving = async {
-let node = OptionFuture::from(membership.map(|it| it.start(&database))).await.transpose()?;
-ensure!(
-!is_exposed || database.has_passwords(),
-"{listen} is not a loopback address, so it needs passwords. On another member, run CREATE ROLE name ADMIN PASSWORD '...'."
-);
-tracing::info!("serving {} on {}", data.display(), listener.local_addr()?);
-tokio::select! {
-() = server.clone().accept(listener) => Ok(()),
-Some(reason) = OptionFuture::from(node.as_ref().map(|node| node.stopped())) => Err(anyhow!(reason)),
-}
-};
-let served = tokio::select! {
-_ = interrupt.recv() => Ok(()),
-_ = terminate.recv() => Ok(()),
-served = serving => served,
-};
-tracing::info!("shutting down");
-let _ = tokio::time::timeout(SHUTDOWN_WAIT, server.close_connections()).await;
-served
-});
+            let node =
+                OptionFuture::from(membership.map(|it| it.start(&database))).await.transpose()?;
+            if is_exposed {
+                check_set_has_passwords(&database, listen)?;
+            }
+            tracing::info!("serving {} on {}", data.display(), listener.local_addr()?);
+            let stopped = OptionFuture::from(node.as_ref().map(|node| node.stopped()));
+            tokio::select! {
+                () = server.clone().accept(listener) => Ok(()),
+                Some(reason) = stopped => Err(anyhow!(reason)),
+            }
+        };
+        let served = tokio::select! {
+            _ = interrupt.recv() => Ok(()),
+            _ = terminate.recv() => Ok(()),
+            served = serving => served,
+        };
+        tracing::info!("shutting down");
+        let _ = tokio::time::timeout(SHUTDOWN_WAIT, server.close_connections()).await;
+        served
+    });
     runtime.shutdown_timeout(Duration::from_secs(1));
     served
 }
@@ -161,6 +161,25 @@ served
 pub(crate) fn allow_open_files() {
     let open_files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
+}
+
+/// Connections, and as many that are starting, must leave a third of the file handles to the data.
+fn fit_connections(config: &mut Config) -> anyhow::Result<()> {
+    let handles = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let fitting = handles / 3;
+    if config.max_connections() as u64 > fitting {
+        tracing::warn!("max_connections is {fitting}, since ulimit -n allows {handles} open files");
+        config.set("max_connections", &fitting.to_string()).map_err(explain_error)?;
+    }
+    Ok(())
+}
+
+fn check_set_has_passwords(database: &Database, listen: &str) -> anyhow::Result<()> {
+    ensure!(
+        database.has_passwords(),
+        "{listen} is not a loopback address, so it needs passwords. On another member, run CREATE ROLE name ADMIN PASSWORD '...'."
+    );
+    Ok(())
 }
 
 fn tls_acceptor((certificates, key): (&Path, &Path)) -> anyhow::Result<TlsAcceptor> {

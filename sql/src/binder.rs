@@ -8,13 +8,13 @@ use sqlparser::ast::{self, Expr, Spanned, UnaryOperator};
 
 use crate::builtin::Builtin;
 use crate::error::{Error, Result, code};
+use crate::limits::PARAMETERS_MAX;
 use crate::syntax::{
     self, MAP_LITERAL, RECORD_LITERAL, SET_LITERAL, column_named, is_bare, simple_call,
 };
 use crate::term::Term;
 use crate::value::{Value, field_position, parse_scalar};
 
-const PARAMETERS_MAX: usize = u16::MAX as usize;
 pub(crate) const EXCLUDED: &str = "excluded";
 
 #[derive(Clone, Default)]

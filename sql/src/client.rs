@@ -1,5 +1,7 @@
 //! Who a session serves, and what they may do.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI32, Ordering};
 
@@ -17,6 +19,8 @@ pub struct Client {
     /// Tells sessions apart, as PostgreSQL's backend process ids do.
     pub process_id: i32,
     pub origin: Origin,
+    /// Whoever sets the first password may finish setting up, though others now need one.
+    pub has_set_password: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +42,7 @@ impl Default for Client {
             database: "barrow".into(),
             process_id: LAST_PROCESS_ID.fetch_add(1, Ordering::Relaxed).wrapping_add(1) & i32::MAX,
             origin: Origin::Embedded,
+            has_set_password: false,
         }
     }
 }
@@ -48,7 +53,14 @@ pub(crate) fn denied(message: impl Into<String>) -> Error {
 
 impl Client {
     pub(crate) fn access(&self, catalog: &Catalog) -> Result<Access> {
-        let Origin::Network { role: Some(id), .. } = self.origin else { return Ok(Access::Admin) };
+        let id = match self.origin {
+            Origin::Network { role: Some(id), .. } => id,
+            Origin::Network { .. } if !self.has_set_password && catalog.has_passwords() => {
+                return Err(denied("a password has been set since this connection was made")
+                    .with_hint("Connect again, with a role and its password."));
+            }
+            _ => return Ok(Access::Admin),
+        };
         let dropped = || denied(format!("role \"{}\" has been dropped", self.user));
         catalog
             .roles
@@ -61,6 +73,9 @@ impl Client {
     /// The path of a file that the client names, which need not exist yet.
     pub(crate) fn resolve(&self, name: &str) -> Result<PathBuf> {
         match self.locate(name)? {
+            Location::Directory(path) if is_in_database(&path) => {
+                Err(denied(format!("\"{name}\" is in the directory of a database or a backup")))
+            }
             Location::Directory(path) => Ok(path),
             Location::S3(_) => Err(Error::unsupported(
                 "COPY with a file in S3",
@@ -98,6 +113,15 @@ impl Client {
             denied(format!("\"{name}\" is not under the server's --files directory"))
         })
     }
+}
+
+/// Its files hold password verifiers and deleted values, and are not for `COPY` to replace. A
+/// backup that is being written has its lock, and no manifest yet.
+fn is_in_database(path: &Path) -> bool {
+    let mut magic = [0; 6];
+    let manifest = File::open(path.with_file_name("MANIFEST"));
+    manifest.and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == *b"BARROW"
+        || path.with_file_name("LOCK").is_file()
 }
 
 /// With the symbolic links of its existing part followed. A broken link has none.

@@ -10,7 +10,7 @@ use barrow_engine::{Engine, Table};
 use crate::binder::Binder;
 use crate::database::Shared;
 use crate::ddl;
-use crate::error::Result;
+use crate::error::{Report, Result};
 use crate::execution::Execution;
 use crate::planner::Planner;
 use crate::replicas;
@@ -18,7 +18,7 @@ use crate::response::Response;
 use crate::roles;
 use crate::scope::Scope;
 use crate::settings::{Config, Settings};
-use crate::syntax::{Command, TableRef};
+use crate::syntax::{Command, Definition, TableRef};
 
 const COMPACTION_COUNTS: [&str; 4] =
     ["tombstones_purged", "tombstones_kept", "bytes_before", "bytes_after"];
@@ -69,18 +69,30 @@ pub(crate) fn run(command: &Command, execution: &Execution) -> Result<Response> 
         }
         Command::RemoveReplica(address) => replicas::remove(address, execution),
         Command::Describe(described) => rows("DESCRIBE", ddl::describe(described, &scope)?),
-        Command::Define(definition) => engine.blocking(|| {
-            let definer = engine.define();
-            let scope = Scope { catalog: engine.catalog(), ..scope };
-            let planner = Planner { shared, scope: &scope, binder: Binder::default() };
-            let mut defining = ddl::Defining::new(&definer, &planner);
-            defining.run(definition)?;
+        Command::Define(definition) => {
+            let (notices, emptied) = define(definition, shared, scope, false)?;
             if let Some(transaction) = transaction {
-                defining.emptied.iter().for_each(|table| transaction.forget(table));
+                emptied.iter().for_each(|table| transaction.forget(table));
             }
-            done(definition.tag, defining.notices)
-        }),
+            done(definition.tag, notices)
+        }
     }
+}
+
+/// Returns its notices, and the tables whose rows are gone.
+pub(crate) fn define(
+    definition: &Definition,
+    shared: &Arc<Shared>,
+    scope: Scope,
+    is_rehearsal: bool,
+) -> Result<(Vec<Report>, Vec<Arc<Table>>)> {
+    shared.engine.blocking(|| {
+        let definer = shared.engine.define();
+        let scope = Scope { catalog: shared.engine.catalog(), ..scope };
+        let planner = Planner { shared, scope: &scope, binder: Binder::default() };
+        let mut defining = ddl::Defining::new(&definer, &planner, is_rehearsal);
+        defining.run(definition).map(|()| (defining.notices, defining.emptied))
+    })
 }
 
 fn show(config: &Config, settings: &Settings, name: &str) -> Result<Vec<ArrayRef>> {

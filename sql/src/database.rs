@@ -1,7 +1,7 @@
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use barrow_engine::Engine;
+use barrow_engine::{Allowance, Engine};
 use tempfile::TempDir;
 
 use crate::client::Client;
@@ -22,6 +22,7 @@ pub(crate) struct Shared {
     pub engine: Arc<Engine>,
     pub config: Config,
     pub statistics: Statistics,
+    pub statement_memory: Arc<Allowance>,
     /// Dropped last, once the engine has closed.
     _temporary: Option<TempDir>,
 }
@@ -58,6 +59,7 @@ impl Database {
         Ok(Self(Arc::new(Shared {
             analytics: OnceLock::new(),
             engine,
+            statement_memory: Allowance::new(config.statement_memory_bytes()),
             config,
             statistics: Statistics::default(),
             _temporary: temporary,
@@ -89,6 +91,12 @@ impl Database {
 
     pub fn config(&self) -> &Config {
         &self.0.config
+    }
+
+    /// What long statements, and the messages that bring them, share.
+    #[doc(hidden)]
+    pub fn statement_memory(&self) -> &Arc<Allowance> {
+        &self.0.statement_memory
     }
 
     /// The storage engine, for maintenance that SQL has no words for.

@@ -63,6 +63,7 @@ pub mod code {
     pub const INSUFFICIENT_RESOURCES: &str = "53000";
     pub const DISK_FULL: &str = "53100";
     pub const OUT_OF_MEMORY: &str = "53200";
+    pub const TOO_MANY_CONNECTIONS: &str = "53300";
     pub const LIMIT_EXCEEDED: &str = "54000";
     pub const TOO_COMPLEX: &str = "54001";
     pub const WRONG_STATE: &str = "55000";
@@ -73,7 +74,6 @@ pub mod code {
     pub const SHUTDOWN: &str = "57P01";
     pub const IO: &str = "58030";
     pub const NO_FILE: &str = "58P01";
-    pub const FILE_EXISTS: &str = "58P02";
     pub const INTERNAL: &str = "XX000";
     pub const CORRUPT: &str = "XX001";
 }
@@ -229,14 +229,16 @@ impl From<engine::Error> for Error {
     fn from(error: engine::Error) -> Self {
         use engine::{Error as Engine, Object};
         let code = match &error {
-Engine::Caller(own) => return crate::query::translate_error(&**own),
-Engine::AlreadyExists(Object::Column(_)) => code::DUPLICATE_COLUMN,
-Engine::AlreadyExists(Object::Type(_)) => code::DUPLICATE_OBJECT,
-Engine::NotFound(Object::Column(_)) => code::UNKNOWN_COLUMN,
-Engine::NotFound(Object::Type(_)) => code::UNKNOWN_OBJECT,
-Engine::ReadOnly => code::READ_ONLY,
-Engine::Claimed(_) | Engine::Deadlock | Engine::Vanished(_) => return Self::new(code::SERIALIZATION_FAILURE, error.to_string()).with_hint("Roll back, and run the transaction again."),
-Engine::TransactionTooLarge => return Self::new(code::LIMIT_EXCEEDED, error.to_string()).with_hint("Commit more often, or load with COPY or INSERT ... SELECT. It may use a quarter of memory_limit."),
+            Engine::Caller(own) => return crate::query::translate_error(&**own),
+            Engine::AlreadyExists(Object::Column(_)) => code::DUPLICATE_COLUMN,
+            Engine::AlreadyExists(Object::Type(_)) => code::DUPLICATE_OBJECT,
+            Engine::NotFound(Object::Column(_)) => code::UNKNOWN_COLUMN,
+            Engine::NotFound(Object::Type(_)) => code::UNKNOWN_OBJECT,
+            Engine::ReadOnly => code::READ_ONLY,
+            Engine::Claimed(_) | Engine::Deadlock | Engine::Vanished(_) => {
+                code::SERIALIZATION_FAILURE
+            }
+            Engine::TransactionTooLarge => code::LIMIT_EXCEEDED,
             Engine::Arrow(arrow) => return crate::query::translate_error(arrow),
             Engine::AlreadyExists(Object::Keyspace(_)) => code::DUPLICATE_SCHEMA,
             Engine::AlreadyExists(Object::Table(_)) => code::DUPLICATE_TABLE,
@@ -247,18 +249,40 @@ Engine::TransactionTooLarge => return Self::new(code::LIMIT_EXCEEDED, error.to_s
             Engine::Locked(_) => code::IN_USE,
             Engine::Corrupt { .. } | Engine::Malformed(_) => code::CORRUPT,
             Engine::UnknownFormat { .. } => code::NOT_SUPPORTED,
-            Engine::DiskFull(_) => return Self::new(code::DISK_FULL, error.to_string()).with_hint("Make room, and try again. DROP, TRUNCATE and DELETE work on a full disk."),
+            Engine::DiskFull(_) => {
+                return Self::new(code::DISK_FULL, error.to_string()).with_hint(
+                    "Make room, and try again. DROP, TRUNCATE and DELETE work on a full disk.",
+                );
+            }
             Engine::Io { .. } | Engine::Stopped(_) => code::IO,
             Engine::Backlogged(_) => code::INSUFFICIENT_RESOURCES,
-            Engine::NotReplicable { instead, .. } => return Self::new(code::NOT_SUPPORTED, error.to_string()).with_hint(*instead),
-            Engine::Member(_) => return Self::new(code::READ_ONLY, error.to_string()).with_hint("Serve it with --peer-listen. To make a single server of its data, run BACKUP TO on it, and use the copy."),
+            Engine::NotReplicable { .. } => code::NOT_SUPPORTED,
+            Engine::Member(_) => code::READ_ONLY,
             Engine::Unavailable(_) => code::INSUFFICIENT_RESOURCES,
             Engine::Unconfirmed(_) => code::UNCONFIRMED,
             Engine::Redefined | Engine::Outdated => code::REDEFINED,
             Engine::Closed => code::SHUTDOWN,
         };
-        Self::new(code, error.to_string())
+        let hint = hint_for(&error).map(String::from);
+        Report { hint, ..Report::new(code, error.to_string()) }.into()
     }
+}
+
+fn hint_for(error: &engine::Error) -> Option<&'static str> {
+    use engine::Error as Engine;
+    Some(match error {
+        Engine::Claimed(_) | Engine::Deadlock | Engine::Vanished(_) => {
+            "Roll back, and run the transaction again."
+        }
+        Engine::TransactionTooLarge => {
+            "Commit more often, or load with COPY or INSERT ... SELECT. Open transactions share a quarter of memory_limit."
+        }
+        Engine::NotReplicable { instead, .. } => instead,
+        Engine::Member(_) => {
+            "Serve it with --peer-listen. To make a single server of its data, run BACKUP TO on it, and use the copy."
+        }
+        _ => return None,
+    })
 }
 
 impl From<engine::Malformed> for Error {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use barrow_engine::{
-    Catalog, Counts, Engine, SeqNo, ServerTime, Snapshot, Table, Transaction, Write,
+    self as engine, Catalog, Counts, Engine, SeqNo, ServerTime, Snapshot, Table, Transaction, Write,
 };
 
 use crate::client::Client;
@@ -12,7 +12,7 @@ use crate::direct::DirectRead;
 use crate::embed::Moment;
 use crate::error::Result;
 use crate::meter::{Meter, MeteredScan};
-use crate::query::{Query, Running, surviving_panics};
+use crate::query::{Query, Running};
 use crate::settings::Settings;
 use crate::term::Inputs;
 use crate::value::Value;
@@ -90,10 +90,25 @@ impl Execution<'_> {
         Ok(self.engine().write(tables, self.transaction, &|| Ok(self.meter.check_running()?))?)
     }
 
+    /// Calls `attempt` until no other transaction than `own` has claimed a row that it needs.
+    #[inline]
+    pub fn retrying_claimed<T>(
+        &self,
+        own: Option<&Transaction>,
+        mut attempt: impl FnMut() -> engine::Result<T>,
+    ) -> Result<T> {
+        let mut is_retry = false;
+        Ok(self.engine().retrying_claimed(own, &|| Ok(self.meter.check_running()?), || {
+            if std::mem::replace(&mut is_retry, true) {
+                self.meter.forget_reads();
+            }
+            attempt()
+        })?)
+    }
+
     /// Starts a query on a snapshot that includes commit `seq`.
     pub fn start(&self, query: &Query, seq: SeqNo) -> Result<Running> {
-        let physical =
-            self.engine().blocking(|| surviving_panics(|| query.instantiate(self, seq)))?;
+        let physical = self.engine().blocking(|| query.instantiate(self, seq))?;
         physical.start(self, query.schema.clone())
     }
 

@@ -12,7 +12,7 @@ use crate::execution::Execution;
 use crate::lifecycle::LifecyclePlan;
 use crate::meter::{self, MeteredScan};
 use crate::prepared::Plan;
-use crate::query::{Query, surviving_panics};
+use crate::query::Query;
 use crate::write::Written;
 
 pub(crate) fn schema() -> SchemaRef {
@@ -34,7 +34,7 @@ fn drain(mut scan: MeteredScan, execution: &Execution) -> Result<u64> {
 
 /// Returns the lines of its plan, and with `analyze` the number of its rows.
 fn run_query(query: &Query, analyze: bool, execution: &Execution) -> Result<(Vec<String>, u64)> {
-    let physical = surviving_panics(|| query.instantiate(execution, execution.own_seq))?;
+    let physical = query.instantiate(execution, execution.own_seq)?;
     let (lines, mut rows) = (physical.describe().lines().map(String::from).collect(), 0);
     if analyze {
         let mut running = physical.start(execution, query.schema.clone())?;

@@ -32,10 +32,13 @@ mod embed;
 mod error;
 mod execution;
 mod explain;
+mod guard;
 mod interrupt;
 mod key_filter;
 mod key_text;
 mod lifecycle;
+#[doc(hidden)]
+pub mod limits;
 mod locking;
 mod lookup;
 mod meter;
@@ -63,9 +66,10 @@ pub use barrow_engine::{ColumnType, Counts, Kind, ScalarType};
 pub use copy::{CopyIn, CopyOut};
 pub use database::Database;
 pub use error::{Error, Position, Report, Result, code};
+pub use guard::THREAD_STACK_BYTES;
 pub use interrupt::Interrupt;
 pub use prepared::Prepared;
-pub use query::{THREAD_STACK_BYTES, TableProvider};
+pub use query::TableProvider;
 pub use response::Response;
 pub use session::{Session, TransactionState};
 pub use settings::Config;
@@ -78,6 +82,7 @@ pub use {arrow, datafusion};
 pub use query::workers::{Messages, Transport, Worker, WorkerChannel};
 #[doc(hidden)]
 pub use {
+    barrow_engine::{Allowance, Reservation},
     client::{Client, Origin},
     copy::RowEncoder,
     dump::Loaded,
@@ -86,6 +91,6 @@ pub use {
     session::{Cursor, Formats, Portal, STALE_PLAN},
     statistics::{Alarms, Totals},
     storage::{Location, Prefix},
-    syntax::{STATEMENT_BYTES_MAX, Script, ScriptStatement, Statement, spelled},
+    syntax::{Script, ScriptStatement, Statement, spelled},
     value::{Digits, TextColumn, column_type_of, narrow_decimals},
 };

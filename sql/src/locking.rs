@@ -87,25 +87,18 @@ impl Locking {
     }
 
     pub fn run(&self, execution: &Execution) -> Result<Written> {
-        let (engine, alone) = (execution.engine(), execution.engine().begin());
+        let alone = execution.engine().begin();
         let transaction = execution.transaction.unwrap_or(&alone);
         let mut keys = Vec::new();
-        loop {
+        execution.retrying_claimed(Some(transaction), || {
             match self.attempt(execution, transaction, &mut keys) {
-                Err(engine::Error::Claimed(other)) if self.waits => {
-                    engine
-                        .wait_for(other, Some(transaction), &|| execution.meter.check_running())?;
-                    execution.meter.forget_reads();
+                Err(engine::Error::Claimed(_)) if !self.waits => {
+                    let problem = "another transaction holds one of these rows";
+                    Err(Error::new(code::LOCKED, problem).into())
                 }
-                Err(engine::Error::Claimed(_)) => {
-                    return Err(Error::new(
-                        code::LOCKED,
-                        "another transaction holds one of these rows",
-                    ));
-                }
-                written => return Ok(written?),
+                written => written,
             }
-        }
+        })
     }
 
     fn start(&self, snapshot: &Snapshot, execution: &Execution) -> Result<Batches<'_>> {

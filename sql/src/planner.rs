@@ -9,7 +9,7 @@ use crate::binder::{Binder, EXCLUDED};
 use crate::database::Shared;
 use crate::error::Result;
 use crate::execution::Execution;
-use crate::query::{Formula, Query, sql_tree, surviving_panics};
+use crate::query::{Formula, Query, sql_tree};
 use crate::response::row_values;
 use crate::scope::Scope;
 use crate::term::Inputs;
@@ -37,9 +37,7 @@ pub(crate) enum Computed {
 impl Planner<'_> {
     pub fn query(&mut self, query: Box<ast::Query>) -> Result<Query> {
         let Self { shared, scope, binder } = self;
-        shared.engine.blocking(|| {
-            surviving_panics(|| Query::plan(query, shared.analytics()?, scope, binder))
-        })
+        shared.engine.blocking(|| Query::plan(query, shared.analytics()?, scope, binder))
     }
 
     /// The rows of `subject`, with the `other` tables, that `selection` takes.
@@ -69,9 +67,7 @@ impl Planner<'_> {
     }
 
     pub fn compile(&self, query: &Query, subject: Option<Subject>) -> Result<Option<Formula>> {
-        surviving_panics(|| {
-            query.compile(subject.map(|subject| &*subject.table.schema), self.shared.analytics()?)
-        })
+        query.compile(subject.map(|subject| &*subject.table.schema), self.shared.analytics()?)
     }
 
     /// Takes the binder's computed terms, which name no row.

@@ -12,6 +12,7 @@ use crate::copy::{CopyFrom, CopyOut, CopyTo};
 use crate::direct::DirectRead;
 use crate::embed::Moment;
 use crate::error::{Error, Result};
+use crate::guard::guarded;
 use crate::lifecycle::LifecyclePlan;
 use crate::locking::Locking;
 use crate::lookup::Lookup;
@@ -22,7 +23,7 @@ use crate::scope::Scope;
 use crate::session::{Execute, Session};
 use crate::syntax::{Body, Command, Control, Declaration, Fetch, Statement};
 use crate::write::Writes;
-use crate::{command, explain, response, statistics};
+use crate::{command, explain, limits, response, statistics};
 
 /// A statement to run many times. It follows changes to the tables it names.
 pub struct Prepared {
@@ -136,6 +137,15 @@ impl Bound {
         declared: &[Option<ColumnType>],
         session: &Session,
     ) -> Result<(Self, Vec<ColumnType>)> {
+        let depth = statement.depth.max(session.batch.depth());
+        guarded(depth, || Self::bind(statement, declared, session))
+    }
+
+    fn bind(
+        statement: &Statement,
+        declared: &[Option<ColumnType>],
+        session: &Session,
+    ) -> Result<(Self, Vec<ColumnType>)> {
         let Session { shared, settings, client, batch, .. } = session;
         let catalog_version = shared.engine.catalog_version();
         let catalog = Moment::catalog(session.moment.as_deref(), &shared.engine);
@@ -144,7 +154,9 @@ impl Bound {
             (Err(_), Body::Control(control)) if control.ends_failure() => Access::ReadOnly,
             (access, _) => access?,
         };
-        let scope = Scope { catalog, search_path: settings.search_path.clone(), access };
+        let (search_path, awaiting_commit) =
+            (settings.search_path.clone(), session.tables_awaiting_commit());
+        let scope = Scope { catalog, search_path, access, awaiting_commit };
         let binder = Binder { parameter_types: declared.to_vec(), ..Binder::default() };
         let mut planner = Planner { shared, scope: &scope, binder };
         let plan = match &statement.body {
@@ -158,6 +170,7 @@ impl Bound {
             body => Plan::bind(body, session, &mut planner),
         };
         let plan = plan.map_err(|error| error.at(statement.at))?;
+        limits::check_result_columns(plan.schema().map_or(0, |schema| schema.fields().len()))?;
         let types = planner.binder.parameter_types.into_iter();
         let types: Vec<_> = types.map(|known| known.unwrap_or(ScalarType::Text.into())).collect();
         if matches!(plan, Plan::Piece) && !types.is_empty() {

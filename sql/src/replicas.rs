@@ -14,7 +14,7 @@ use crate::key_filter::KeyFilter;
 use crate::lifecycle::LifecyclePlan;
 use crate::planner::Computed;
 use crate::prepared::Plan;
-use crate::query::{Query, surviving_panics};
+use crate::query::Query;
 use crate::response::Response;
 
 /// Something that a statement's result, or what it writes, depends on.
@@ -38,8 +38,7 @@ impl Read<'_> {
                 vec![Portion::read_by(table, ranges.into_vec())]
             }
             Self::Query(query) => {
-                let planned =
-                    || surviving_panics(|| query.instantiate(execution, execution.own_seq));
+                let planned = || query.instantiate(execution, execution.own_seq);
                 engine.blocking(planned)?.portions()
             }
             Self::Table(table) => vec![Portion::whole(table)],

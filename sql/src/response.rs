@@ -9,6 +9,7 @@ use barrow_engine::Counts;
 use crate::copy::ParquetStream;
 use crate::database::Shared;
 use crate::error::{Report, Result};
+use crate::guard::surviving_panics;
 use crate::meter::{Meter, MeteredScan};
 use crate::query::Running;
 use crate::statistics::Call;
@@ -183,7 +184,7 @@ impl Response {
     #[doc(hidden)]
     #[inline]
     pub fn step(&mut self) -> Result<Step> {
-        let step = self.read();
+        let step = surviving_panics(|| self.read());
         let is_last = match (&step, &self.source) {
             (Ok(Step::End) | Err(_), _) => true,
             (_, Source::Scan(scan)) => scan.is_finished(),

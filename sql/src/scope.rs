@@ -18,6 +18,8 @@ pub(crate) struct Scope {
     pub catalog: Arc<Catalog>,
     pub search_path: Arc<[String]>,
     pub access: Access,
+    /// Tables that are out of use until the transaction commits a `DROP` of them or their columns.
+    pub awaiting_commit: Vec<TableName>,
 }
 
 impl Scope {
@@ -27,6 +29,7 @@ impl Scope {
             access: client.access(&catalog)?,
             catalog,
             search_path: settings.search_path.clone(),
+            awaiting_commit: Vec::new(),
         })
     }
 
@@ -41,6 +44,22 @@ impl Scope {
     }
 
     pub fn find(&self, keyspace: Option<&str>, table: &str) -> Option<Arc<Table>> {
+        self.find_any(keyspace, table).filter(|found| !self.awaiting_commit.contains(&found.name))
+    }
+
+    /// The refusal of a table that awaits the commit.
+    pub fn awaits_commit(&self, keyspace: Option<&str>, table: &str) -> Option<Error> {
+        let name = &self.find_any(keyspace, table)?.name;
+        self.awaiting_commit.contains(name).then(|| {
+            Error::new(
+                code::IN_TRANSACTION,
+                format!("a DROP on \"{name}\" is waiting for the commit"),
+            )
+            .with_hint("Commit the DROP first, or run it outside a transaction.")
+        })
+    }
+
+    fn find_any(&self, keyspace: Option<&str>, table: &str) -> Option<Arc<Table>> {
         let within = |keyspace: &str| {
             self.catalog.tables.get(&TableName { keyspace: keyspace.into(), table: table.into() })
         };
@@ -114,6 +133,9 @@ impl Scope {
     }
 
     pub fn unknown_table(&self, keyspace: Option<&str>, table: &str) -> Error {
+        if let Some(refusal) = self.awaits_commit(keyspace, table) {
+            return refusal;
+        }
         let name =
             keyspace.map_or_else(|| table.to_owned(), |keyspace| format!("{keyspace}.{table}"));
         let error = Error::new(code::UNKNOWN_TABLE, format!("table \"{name}\" does not exist"));

@@ -1,5 +1,6 @@
 //! Settings: of the server, which a session starts from, and of the session.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use barrow_engine::replication::{self, Consistency};
 use barrow_engine::{DEFAULT_KEYSPACE, Options, Threshold};
 
 use crate::error::{Error, Report, Result, code};
+use crate::limits::{DEFAULT_MAX_CONNECTIONS, STATEMENT_MEMORY_BYTES_MIN};
 use crate::value::parse_boolean;
 
 pub(crate) const WARN_THRESHOLD: &str = "tombstone_warn_threshold";
@@ -33,12 +35,16 @@ const TIME_UNITS: [(&str, f64); 7] = [
 ];
 const TIMEOUT_MAX: Duration = Duration::from_millis(i32::MAX as u64);
 const MEMORY_LIMIT: &str = "memory_limit";
+const MAX_CONNECTIONS: &str = "max_connections";
 const HINTED_HANDOFF: &str = "hinted_handoff";
 const HINT_WINDOW: &str = "max_hint_window_seconds";
 const REPAIR_INTERVAL: &str = "repair_interval_seconds";
 /// Those that no session can change.
-const SERVER_SETTINGS: [&str; 4] = [MEMORY_LIMIT, HINTED_HANDOFF, HINT_WINDOW, REPAIR_INTERVAL];
+const SERVER_SETTINGS: [&str; 5] =
+    [MEMORY_LIMIT, MAX_CONNECTIONS, HINTED_HANDOFF, HINT_WINDOW, REPAIR_INTERVAL];
 const MEMORY_LIMIT_BYTES_MIN: usize = 16 << 20;
+/// A longer one is cut, as in PostgreSQL, since the client is sent it back.
+const APPLICATION_NAME_BYTES_MAX: usize = 255;
 const SIZE_UNITS: [(&str, u32); 5] = [("T", 40), ("G", 30), ("M", 20), ("K", 10), ("", 0)];
 
 /// Settings that clients ask about or set, each with its value and then other spellings that mean it.
@@ -104,6 +110,7 @@ pub struct Config {
     #[doc(hidden)]
     pub replicas: replication::Settings,
     pub(crate) defaults: Settings,
+    max_connections: Option<NonZeroUsize>,
 }
 
 #[derive(Clone, Debug)]
@@ -218,12 +225,25 @@ impl Config {
         };
         match name.as_str() {
             MEMORY_LIMIT => self.engine.memory_limit_bytes = memory_limit(value)?,
+            MAX_CONNECTIONS => {
+                let invalid = |_| invalid_value(name, value, "a whole number above 0");
+                self.max_connections = Some(value.trim().parse().map_err(invalid)?)
+            }
             HINTED_HANDOFF => self.replicas.hinted_handoff = switch(name, value)?,
             HINT_WINDOW => self.replicas.max_hint_window_seconds = seconds()?,
             REPAIR_INTERVAL => self.replicas.repair_interval_seconds = seconds()?,
             _ => self.defaults.set(name, value)?,
         }
         Ok(())
+    }
+
+    #[doc(hidden)]
+    pub fn max_connections(&self) -> usize {
+        self.max_connections.map_or(DEFAULT_MAX_CONNECTIONS, NonZeroUsize::get)
+    }
+
+    pub(crate) fn statement_memory_bytes(&self) -> usize {
+        self.engine.query_memory_bytes().max(STATEMENT_MEMORY_BYTES_MIN)
     }
 
     /// What a session starts with. The server's thresholds rank below a table's, so they stay out.
@@ -259,6 +279,7 @@ impl Config {
             HINTED_HANDOFF => on_off(self.replicas.hinted_handoff),
             HINT_WINDOW => self.replicas.max_hint_window_seconds.to_string(),
             REPAIR_INTERVAL => self.replicas.repair_interval_seconds.to_string(),
+            MAX_CONNECTIONS => self.max_connections().to_string(),
             MEMORY_LIMIT => format!("{}MiB", self.engine.memory_limit_bytes >> 20),
             _ => fixed_setting(name).ok_or_else(|| unknown_setting(name))?[0].into(),
         })
@@ -293,7 +314,10 @@ impl Settings {
                     .map(|keyspace| keyspace.trim().trim_matches('"').into())
                     .collect()
             }
-            "application_name" => self.application_name = value.into(),
+            "application_name" => {
+                self.application_name =
+                    value[..value.floor_char_boundary(APPLICATION_NAME_BYTES_MAX)].into()
+            }
             "statement_timeout" => self.statement_timeout = timeout(name, value)?,
             READ_ONLY => self.read_only = Some(switch(name, value)?),
             DEFAULT_READ_ONLY => self.default_read_only = switch(name, value)?,

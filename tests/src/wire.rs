@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, NoTls};
 
-use crate::harness::Harness;
+use crate::harness::{Harness, Setup};
 
 async fn connect(db: &Harness) -> Client {
     let (client, connection) = tokio_postgres::connect(
@@ -243,7 +243,10 @@ async fn a_driver_has_transactions_savepoints_and_portals() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cancel_stops_the_running_statement_and_no_later_one() {
-    let client = connect(&Harness::new()).await;
+    // As in the server. Or the thread that waits may be the one that would hear the cancel.
+    let mut setup = Setup::new();
+    setup.config.engine.run_blocking = |work| tokio::task::block_in_place(work);
+    let client = connect(&setup.open()).await;
     let mut endless = pin!(client.simple_query(
         "SELECT count(*) FROM generate_series(1, 1000000000000) AS g(n) WHERE n % 7 = 8"
     ));

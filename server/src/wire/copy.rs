@@ -14,15 +14,19 @@ use super::{Failure, Result, protocol_violation};
 /// Data is gathered into pieces that are worth leaving the thread that serves connections for.
 const PIECE_BYTES: usize = 256 << 10;
 
+/// The message that begins a `COPY`, in either direction.
+fn response<M>(new: fn(i8, i16, Vec<i16>) -> M, columns: usize, is_binary: bool) -> M {
+    new(is_binary.into(), columns as i16, vec![is_binary.into(); columns])
+}
+
 impl Connection {
     /// Returns the command tag.
     pub(super) async fn copy_in(&mut self, prepared: &Prepared) -> Result<String> {
         let mut copy = self.session.start_copy(prepared)?;
-        let (columns, format) = (copy.column_count(), i8::from(copy.is_binary()));
-        self.transport.send(CopyInResponse::new(
-            format,
-            columns as i16,
-            vec![format.into(); columns],
+        self.transport.send(response(
+            CopyInResponse::new,
+            copy.column_count(),
+            copy.is_binary(),
         ))?;
         self.flush().await?;
         let mut piece = Vec::new();
@@ -61,11 +65,10 @@ impl Connection {
 
     /// Each row is a message, as clients count on.
     pub(super) async fn copy_out(&mut self, cursor: &Cursor, copy: &CopyOut) -> Result<()> {
-        let (columns, format) = (copy.column_count(), i8::from(copy.is_binary()));
-        self.transport.send(CopyOutResponse::new(
-            format,
-            columns as i16,
-            vec![format.into(); columns],
+        self.transport.send(response(
+            CopyOutResponse::new,
+            copy.column_count(),
+            copy.is_binary(),
         ))?;
         // A line of names is a message of its own, but the binary header shares the first.
         let mut header = copy.header();

@@ -11,6 +11,7 @@ mod startup;
 mod transport;
 
 pub use self::server::Server;
+pub(crate) use self::server::next_client;
 
 enum Failure {
     /// The connection stays usable.

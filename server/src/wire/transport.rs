@@ -1,9 +1,11 @@
 //! A socket with its two buffers, as whole messages.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
+use barrow_sql::limits::{MESSAGE_BYTES_MAX, statement_too_large};
 use barrow_sql::postgres::with_length;
-use barrow_sql::{Error, Report, STALE_PLAN, STATEMENT_BYTES_MAX, code};
+use barrow_sql::{Allowance, Error, Report, Reservation, STALE_PLAN, code};
 use bytes::BytesMut;
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
 use pgwire::messages::{DecodeContext, Message, PgWireFrontendMessage};
@@ -12,7 +14,6 @@ use tokio::net::TcpStream;
 use super::socket::Socket;
 use super::{Failure, Result, protocol_violation};
 
-const MESSAGE_BYTES_MAX: usize = 4 * STATEMENT_BYTES_MAX;
 const STARTUP_BYTES_MAX: usize = 10_000;
 const READ_BYTES_MIN: usize = 8 << 10;
 const READ_BYTES_MAX: usize = 1 << 20;
@@ -24,6 +25,9 @@ pub(super) struct Transport {
     input: BytesMut,
     /// Small until the client has been let in.
     message_bytes_max: usize,
+    allowance: Arc<Allowance>,
+    /// For the message that is coming in, or being handled.
+    memory: Reservation,
     /// Whether a write was given up halfway, after which nothing more can be said.
     is_torn: bool,
     pub output: Vec<u8>,
@@ -32,10 +36,12 @@ pub(super) struct Transport {
 }
 
 impl Transport {
-    pub fn new(socket: TcpStream) -> Self {
+    pub fn new(socket: TcpStream, allowance: Arc<Allowance>) -> Self {
         Self {
             socket: Socket::Plain(socket),
             message_bytes_max: STARTUP_BYTES_MAX,
+            allowance,
+            memory: Reservation::default(),
             is_torn: false,
             input: BytesMut::new(),
             output: Vec::new(),
@@ -87,10 +93,16 @@ impl Transport {
     }
 
     pub async fn read_more(&mut self) -> Result<()> {
+        let (bytes, was_long) = (self.next_message_bytes()?.unwrap_or(0), !self.memory.is_empty());
+        // It is copied once as it is decoded.
+        if !self.memory.resize(&self.allowance, 2 * bytes) {
+            return Err(Failure::Fatal(statement_too_large()));
+        } else if was_long && self.memory.is_empty() {
+            // What is left of the buffer would keep all of it.
+            self.input = self.input.clone();
+        }
         if self.input.capacity() - self.input.len() < READ_BYTES_MIN / 8 {
-            self.input.reserve(
-                self.next_message_bytes()?.unwrap_or(0).clamp(READ_BYTES_MIN, READ_BYTES_MAX),
-            );
+            self.input.reserve(bytes.clamp(READ_BYTES_MIN, READ_BYTES_MAX));
         }
         if self.socket.read(&mut self.input).await? == 0 {
             Err(Failure::Disconnected)
@@ -128,6 +140,10 @@ impl Transport {
         // Its decoders panic on a message that is shorter than it claims.
         match catch_unwind(AssertUnwindSafe(|| PgWireFrontendMessage::decode(frame, &self.context)))
         {
+            // They stop short of a string that has no end, and take it for an empty one.
+            Ok(Ok(Some(_))) if !frame.is_empty() && !self.context.awaiting_frontend_startup => {
+                Err(protocol_violation("invalid message format").into())
+            }
             Ok(Ok(Some(message))) => Ok(message),
             Ok(Err(error)) => Err(Failure::Fatal(protocol_violation(error))),
             Ok(Ok(None)) | Err(_) => {
@@ -181,6 +197,9 @@ impl Transport {
         self.is_torn = false;
         self.output.clear();
         self.output.shrink_to(2 * OUTPUT_BYTES_MAX);
+        if self.scratch.capacity() > OUTPUT_BYTES_MAX {
+            self.scratch = BytesMut::new();
+        }
         Ok(())
     }
 }

@@ -124,7 +124,7 @@ impl CopyIn {
                     Error::new(code::BAD_COPY_FORMAT, "the data is a Parquet file")
                         .with_hint("Add (FORMAT parquet)."),
                 ),
-                false => self.take(bytes, false).err(),
+                false => crate::guard::surviving_panics(|| self.take(bytes, false)).err(),
             };
         }
         self.failure.clone().map_or(Ok(()), Err)

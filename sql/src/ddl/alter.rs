@@ -108,6 +108,9 @@ impl Defining<'_> {
             self.notices = options::apply_table_options(&mut options, properties)?;
             table.view.iter().try_for_each(|_| view::check_options(&options))?;
             table::check_counters(&table.schema, &options)?;
+            if self.is_rehearsal {
+                return Ok(());
+            }
             return Ok(self.definer.alter_options(table, options)?);
         }
         let family = [table].into_iter().chain(self.scope().catalog.views_of(table));
@@ -126,6 +129,9 @@ impl Defining<'_> {
         }
         table::check_counters(&draft.family[0].1.schema, &table.options())?;
         draft.check_not_null(engine)?;
+        if self.is_rehearsal {
+            return Ok(());
+        }
 
         let Draft { family, mut filled } = draft;
         filled.retain(|(column, _)| family[0].1.schema.column(column.id).is_some());

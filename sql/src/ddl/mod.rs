@@ -24,6 +24,8 @@ pub(crate) struct Defining<'a> {
     definer: &'a Definer<'a>,
     /// Its scope was taken under the definer, so it stays current.
     planner: &'a Planner<'a>,
+    /// Whether a `DROP TABLE` or `ALTER TABLE` is only checked.
+    is_rehearsal: bool,
     pub notices: Vec<Report>,
     /// The tables whose rows are gone.
     pub emptied: Vec<Arc<Table>>,
@@ -60,8 +62,8 @@ fn in_use(name: &Name, by: impl std::fmt::Display) -> Error {
 }
 
 impl<'a> Defining<'a> {
-    pub fn new(definer: &'a Definer, planner: &'a Planner) -> Self {
-        Self { definer, planner, notices: Vec::new(), emptied: Vec::new() }
+    pub fn new(definer: &'a Definer, planner: &'a Planner, is_rehearsal: bool) -> Self {
+        Self { definer, planner, is_rehearsal, notices: Vec::new(), emptied: Vec::new() }
     }
 
     fn scope(&self) -> &'a Scope {
@@ -205,6 +207,9 @@ impl<'a> Defining<'a> {
                     .with_hint("Drop its views first, or add CASCADE."));
             }
             self.emptied.extend(views.iter().cloned().chain([table]));
+        }
+        if self.is_rehearsal {
+            return Ok(());
         }
         Ok(self.definer.drop_tables(&self.emptied, |_| Ok(()))?)
     }

@@ -42,7 +42,8 @@ impl Database {
         } else {
             self.0.config.defaults.search_path.clone()
         };
-        find(&Scope { catalog, search_path, access: barrow_engine::Access::Admin }, &name)
+        let access = barrow_engine::Access::Admin;
+        find(&Scope { catalog, search_path, access, awaiting_commit: Vec::new() }, &name)
     }
 
     /// Writes all that a table stores, merged, as one array or else one line for each partition.

@@ -81,17 +81,11 @@ impl Undelete {
     }
 
     fn commit(&self, undo: &Undo, execution: &Execution) -> Result<(Restored, engine::Commit)> {
-        let (engine, transaction) = (execution.engine(), execution.transaction);
-        loop {
+        execution.retrying_claimed(execution.transaction, || {
             let mut write = execution.write([&self.table])?;
             let restored = write.of(&self.table).undelete(undo)?;
-            match write.commit() {
-                Err(engine::Error::Claimed(other)) => {
-                    engine.wait_for(other, transaction, &|| execution.meter.check_running())?;
-                }
-                commit => return Ok((restored, commit?)),
-            }
-        }
+            Ok((restored, write.commit()?))
+        })
     }
 
     fn nothing_left(&self, restored: &Restored) -> Report {

@@ -250,6 +250,7 @@ pub fn decode(bytes: &[u8], wire_type: &Type) -> Result<Value, Error> {
             if claimed as usize > bytes.len() / 4 {
                 return Err(invalid());
             }
+            crate::limits::check_element_count(claimed as usize)?;
             let elements =
                 Vec::<Option<Element>>::from_sql(wire_type, bytes).map_err(|_| invalid())?;
             let decode = |element: Option<Element>| {

@@ -2,18 +2,14 @@
 
 use std::sync::Arc;
 
-use datafusion::execution::memory_pool::GreedyMemoryPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 use tokio::runtime::{Builder, Handle, Runtime};
 
-use super::{checked, collections, fences, floats, grouping, times};
+use super::{checked, collections, fences, floats, grouping, memory, times};
 use crate::error::{Error, Result, code};
+use crate::guard::THREAD_STACK_BYTES;
 use crate::settings::Config;
-
-/// Expressions nest deeply enough to need more than the default.
-pub const THREAD_STACK_BYTES: usize = 64 << 20;
 
 pub(crate) struct Analytics {
     pub(super) state: SessionState,
@@ -38,10 +34,8 @@ impl Analytics {
         options.options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;
         // The order of a subquery shows in a `LIMIT` or an aggregate of it.
         options.options_mut().sql_parser.enable_subquery_sort_elimination = false;
-        let pool = Arc::new(GreedyMemoryPool::new(config.engine.query_memory_bytes()));
         let mut builder = SessionStateBuilder::new_with_default_features()
             .with_config(options)
-            .with_runtime_env(RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc()?)
             .with_optimizer_rules(fences::optimizer_rules())
             .with_analyzer_rule(Arc::new(floats::SqlFloats))
             .with_analyzer_rule(Arc::new(checked::CheckedArithmetic))
@@ -58,7 +52,7 @@ impl Analytics {
                 .enable_time()
         })?;
         Ok(Self {
-            state: builder.build(),
+            state: memory::limit(builder, config.engine.query_memory_bytes())?.build(),
             threads,
             #[cfg(feature = "workers")]
             cluster: Default::default(),

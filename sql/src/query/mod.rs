@@ -5,6 +5,7 @@ mod cell_properties;
 mod checked;
 mod collections;
 mod comparison;
+mod complexity;
 mod decimals;
 mod errors;
 mod extremes;
@@ -16,6 +17,7 @@ mod functions;
 mod grouping;
 mod key_order;
 mod literals;
+mod memory;
 pub(crate) mod names;
 mod nulls;
 mod ordering;
@@ -42,7 +44,6 @@ mod using;
 pub(crate) mod workers;
 mod yielding;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema as ArrowSchema, SchemaRef};
@@ -59,7 +60,6 @@ use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use datafusion::sql::planner::{ParserOptions, PlannerContext, SqlToRel};
 use sqlparser::ast;
 
-pub use analytics::THREAD_STACK_BYTES;
 pub(crate) use analytics::{Analytics, Threads};
 pub(crate) use collections::contained_type;
 pub(crate) use errors::translate_error;
@@ -76,7 +76,7 @@ use self::step::Plan;
 #[cfg(feature = "workers")]
 use self::workers::task_number;
 use crate::binder::{Binder, parameter_index};
-use crate::error::{Error, Result, code};
+use crate::error::Result;
 use crate::execution::Execution;
 use crate::meter::Meter;
 use crate::scope::Scope;
@@ -140,13 +140,6 @@ fn task_number(_: &Arc<datafusion::execution::TaskContext>) -> usize {
     0
 }
 
-/// Makes an error of a panic in the planner, so that it ends one statement and not a connection.
-pub(crate) fn surviving_panics<T>(plan: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(plan)).unwrap_or_else(|_| {
-        Err(Error::new(code::INTERNAL, "the query planner failed on this statement"))
-    })
-}
-
 impl Query {
     pub fn plan(
         mut query: Box<ast::Query>,
@@ -155,6 +148,7 @@ impl Query {
         binder: &mut Binder,
     ) -> Result<Self> {
         let names = ResultNames::of(&query);
+        complexity::check(&query)?;
         refusals::check_syntax(&query)?;
         let resolver = Resolver { state: &analytics.state, scope, tables: Default::default() };
         ties::break_by_key(&mut query, &resolver);

@@ -14,31 +14,10 @@ use crate::syntax::has_random_values;
 use crate::syntax::normalize;
 
 pub(super) fn check_syntax(query: &ast::Query) -> Result<()> {
-    query.visit(&mut Checker::default()).break_value().map_or(Ok(()), Err)
+    query.visit(&mut Checker).break_value().map_or(Ok(()), Err)
 }
 
-const FROM_ITEMS_MAX: usize = 256;
-const COPIES_MAX: usize = 4096;
-
-#[derive(Default)]
-struct Checker {
-    /// For each enclosing expression whose operands planning will copy, how many times.
-    copies: Vec<usize>,
-}
-
-fn copies_made_by(expr: &Expr) -> Option<usize> {
-    match expr {
-        Expr::Between { .. } | Expr::Subquery(_) => Some(2),
-        Expr::BinaryOp { left, .. } if matches!(**left, Expr::Tuple(_)) => Some(2),
-        Expr::InList { expr, list, .. } if matches!(**expr, Expr::Tuple(_)) => Some(list.len()),
-        Expr::InSubquery { .. } | Expr::AnyOp { .. } | Expr::AllOp { .. } => Some(4),
-        _ => None,
-    }
-}
-
-fn too_complex(what: &str) -> ControlFlow<Error> {
-    ControlFlow::Break(Error::new(code::TOO_COMPLEX, what))
-}
+struct Checker;
 
 fn refuse_if(is_present: bool, what: &str, instead: &str) -> ControlFlow<Error> {
     if is_present {
@@ -118,9 +97,6 @@ impl Visitor for Checker {
 
     fn pre_visit_select(&mut self, select: &ast::Select) -> ControlFlow<Error> {
         refuse_if(select.into.is_some(), "SELECT INTO", "Create the table, then insert into it.")?;
-        if select.from.len() > FROM_ITEMS_MAX {
-            return too_complex("a FROM clause lists more than 256 tables");
-        }
         select.from.iter().try_for_each(check_joins)
     }
 
@@ -134,19 +110,7 @@ impl Visitor for Checker {
         }
     }
 
-    fn post_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
-        self.copies.pop_if(|_| copies_made_by(expr).is_some());
-        ControlFlow::Continue(())
-    }
-
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
-        self.copies.extend(copies_made_by(expr));
-        if self.copies.len() > 1
-            && self.copies.iter().fold(1usize, |all, copies| all.saturating_mul(*copies))
-                > COPIES_MAX
-        {
-            return too_complex("subqueries, BETWEEN, IN, ANY or row comparisons nest too deeply");
-        }
         use ast::DataType::{Char, Character, CharacterVarying, Varchar};
         match expr {
             Expr::SimilarTo { .. } => {

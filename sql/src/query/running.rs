@@ -6,10 +6,9 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use barrow_engine::replication::Portion;
-
 use arrow::datatypes::SchemaRef;
 use barrow_engine::Pin;
+use barrow_engine::replication::Portion;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
 use futures::channel::mpsc;
@@ -92,9 +91,8 @@ impl Physical {
         schema: &SchemaRef,
         sender: &mut mpsc::Sender<Result<Option<RecordBatch>>>,
     ) -> Result<()> {
-        let mut stream =
-            execute_stream(super::yielding::around_joins(self.plan)?, self.task_context)?;
-
+        let plan = super::memory::count_in(self.plan, &self.task_context)?;
+        let mut stream = execute_stream(super::yielding::around_joins(plan)?, self.task_context)?;
         while let Some(batch) = stream.next().await.transpose()? {
             let columns = batch
                 .columns()

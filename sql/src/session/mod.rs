@@ -2,6 +2,7 @@
 
 mod control;
 mod cursor;
+mod drops;
 mod formats;
 mod open_batch;
 mod portals;
@@ -12,7 +13,6 @@ mod statements;
 mod transaction;
 mod truncate;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
@@ -51,7 +51,7 @@ pub struct Session {
     pub(crate) moment: Option<Arc<Moment>>,
     recent: Recent,
     transaction: Option<OpenTransaction>,
-    statements: HashMap<String, Arc<Prepared>, foldhash::fast::RandomState>,
+    statements: statements::Named,
     portals: portals::Portals,
     interrupt: Interrupt,
     last_meter: Option<Arc<Meter>>,
@@ -73,7 +73,7 @@ impl Session {
             moment: None,
             recent: Recent::default(),
             transaction: None,
-            statements: HashMap::default(),
+            statements: statements::Named::default(),
             portals: portals::Portals::default(),
             interrupt: Interrupt::new(),
             last_meter: None,
@@ -110,7 +110,7 @@ impl Session {
     /// Parses statements separated by semicolons.
     #[doc(hidden)]
     pub fn parse(&mut self, sql: &str) -> Result<Vec<Statement>> {
-        syntax::parse(sql).map_err(|error| {
+        syntax::parse(sql, &self.shared.statement_memory).map_err(|error| {
             self.batch.fail_in(sql);
             self.fail(error)
         })
@@ -162,7 +162,11 @@ impl Session {
         let body = &prepared.statement.body;
         self.check_not_failed(body)?;
         let mut bound = prepared.bound.lock();
-        if self.batch.is_open() || matches!(body, Body::ApplyBatch) || !bound.is_current(self) {
+        if self.batch.is_open()
+            || matches!(body, Body::ApplyBatch)
+            || !bound.is_current(self)
+            || !self.postponed().is_empty()
+        {
             let declared: Vec<_> = prepared.parameter_types.iter().cloned().map(Some).collect();
             let (rebound, _) = Bound::new(&prepared.statement, &declared, self)?;
             let lacks_cursor = matches!(rebound.plan, Plan::Fetch(_, None));

@@ -8,13 +8,11 @@ use barrow_engine::Access;
 use super::{Cursor, Formats, Session, TransactionState};
 use crate::client::denied;
 use crate::error::{Error, Result, code};
+use crate::limits::{self, PORTALS_MAX};
 use crate::prepared::Prepared;
 use crate::response::{Response, Source};
 use crate::syntax::{self, Body, Declaration, Fetch, Motion};
 use crate::value::Value;
-
-/// Each may pin a snapshot and a few batches of rows.
-const PORTALS_MAX: usize = 1000;
 
 #[derive(Default)]
 pub(super) struct Portals {
@@ -80,13 +78,10 @@ impl Portals {
     fn check_room(&self, name: &str) -> Result<()> {
         if self.open.iter().any(|portal| portal.name == name) {
             Err(Error::new(code::DUPLICATE_PORTAL, format!("cursor \"{name}\" already exists")))
-        } else if self.open.len() >= PORTALS_MAX && !name.is_empty() {
-            Err(Error::new(
-                code::LIMIT_EXCEEDED,
-                format!("a session may have {PORTALS_MAX} cursors open"),
-            ))
-        } else {
+        } else if name.is_empty() {
             Ok(())
+        } else {
+            limits::check_count("a session", self.open.len() + 1, PORTALS_MAX, "cursors open")
         }
     }
 

@@ -3,18 +3,17 @@
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use barrow_engine::Access;
-use barrow_engine::Commit;
-use barrow_engine::ServerTime;
+use barrow_engine::{Access, Commit, ServerTime};
 
 use super::{OpenBatch, Session, TransactionState};
 use crate::copy::CopyIn;
 use crate::error::{Error, Result, code};
 use crate::execution::Execution;
+use crate::guard::{guarded, surviving_panics};
 use crate::meter::{Meter, Thresholds};
 use crate::prepared::{Bound, Plan, Prepared};
 use crate::response::{Response, Source};
-use crate::syntax::{Body, Control};
+use crate::syntax::{Body, Command, Control};
 use crate::value::Value;
 use crate::write::Written;
 use crate::{command, explain};
@@ -80,7 +79,18 @@ impl Session {
     }
 
     #[inline]
-    pub(super) fn attempt(
+    fn attempt(
+        &mut self,
+        prepared: &Prepared,
+        parameters: &[Value],
+        last_meter: Option<&Meter>,
+    ) -> Result<Response> {
+        let depth = prepared.statement.depth.max(self.batch.depth());
+        guarded(depth, || self.run_once(prepared, parameters, last_meter))
+    }
+
+    #[inline]
+    fn run_once(
         &mut self,
         prepared: &Prepared,
         parameters: &[Value],
@@ -103,7 +113,8 @@ impl Session {
             // psql can send this by itself after an error, and the rest of the batch still follows.
             Body::Control(Control::RollBackTo(_)) => self.batch.fail(),
             _ if self.batch.is_open() || matches!(bound.plan, Plan::Piece) => {
-                return Ok(Response::done(self.batch.add(body)?, None, Vec::new()));
+                let tag = self.batch.add(&prepared.statement, &self.shared.statement_memory)?;
+                return Ok(Response::done(tag, None, Vec::new()));
             }
             _ => {}
         }
@@ -115,8 +126,12 @@ impl Session {
             self.consult(&*peers, &bound.plan, run)?;
         }
         let response = self.run_plan(&bound.plan, run)?;
-        if matches!(body, Body::ApplyBatch) {
-            self.batch = OpenBatch::None;
+        match body {
+            Body::ApplyBatch => self.batch = OpenBatch::None,
+            Body::Command(Command::Role(_)) if self.shared.engine.catalog().has_passwords() => {
+                self.client.has_set_password = true
+            }
+            _ => {}
         }
         Ok(response)
     }
@@ -320,7 +335,7 @@ impl Session {
         let started = self.admit(prepared).and_then(|bound| match &bound.plan {
             Plan::CopyFrom(plan) => {
                 if self.batch.is_open() {
-                    self.batch.add(&prepared.statement.body)?;
+                    self.batch.add(&prepared.statement, &self.shared.statement_memory)?;
                 }
                 let (meter, access) = (self.new_meter(bound.access), bound.access);
                 CopyIn::new(
@@ -341,7 +356,7 @@ impl Session {
     /// Commits all that was written to `copy`, or none of it.
     pub fn finish_copy(&mut self, mut copy: CopyIn) -> Result<Response> {
         let (call, meter) = (copy.call.take().expect("start_copy made it"), copy.meter.clone());
-        match self.commit_copy(copy) {
+        match surviving_panics(|| self.commit_copy(copy)) {
             Ok(response) => Ok(response.observed(call, Some(&meter))),
             Err(error) => {
                 call.fail(Some(&meter));

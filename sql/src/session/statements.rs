@@ -8,6 +8,7 @@ use sqlparser::ast::{DataType, Expr};
 use super::Session;
 use crate::error::{Error, Result, code};
 use crate::execution::Execution;
+use crate::limits::{self, NAMED_STATEMENTS_MAX};
 use crate::pg_catalog;
 use crate::planner::{Computed, Planner};
 use crate::postgres;
@@ -16,6 +17,12 @@ use crate::scope::Scope;
 use crate::syntax::{self, Body, Name, Statement};
 use crate::term::{Inputs, Term};
 use crate::value::Value;
+
+#[derive(Default)]
+pub(super) struct Named {
+    by_name: foldhash::HashMap<String, Arc<Prepared>>,
+    memory_bytes: usize,
+}
 
 pub(crate) struct Execute {
     pub prepared: Arc<Prepared>,
@@ -61,11 +68,15 @@ impl Session {
         mut prepared: Prepared,
         declared: &[Option<Type>],
     ) -> Result<()> {
-        if self.statements.contains_key(name) {
+        if self.statements.by_name.contains_key(name) {
             return Err(Error::new(
                 code::DUPLICATE_STATEMENT,
                 format!("prepared statement \"{name}\" already exists"),
             ));
+        }
+        let memory_bytes = self.statements.memory_bytes + prepared.statement.memory_bytes;
+        if !name.is_empty() {
+            self.check_room_for_statement(memory_bytes)?;
         }
         let plan = &prepared.bound.get_mut().plan;
         let of_catalog = |index| {
@@ -80,8 +91,19 @@ impl Session {
             let scope = Scope::of(&self.shared.engine, &self.settings, &self.client)?;
             prepared.origins = pg_catalog::origins(query, &scope).unwrap_or_default();
         }
-        self.statements.insert(name.into(), Arc::new(prepared));
+        self.statements.by_name.insert(name.into(), Arc::new(prepared));
+        self.statements.memory_bytes = memory_bytes;
         Ok(())
+    }
+
+    fn check_room_for_statement(&self, memory_bytes: usize) -> Result<()> {
+        let Named { by_name, .. } = &self.statements;
+        let count = by_name.len() + usize::from(!by_name.contains_key(""));
+        let mebibytes_max = self.shared.config.statement_memory_bytes() >> 20;
+        let check = |count, max, what| limits::check_count("a session", count, max, what);
+        check(count, NAMED_STATEMENTS_MAX, "prepared statements")
+            .and_then(|()| check(memory_bytes >> 20, mebibytes_max, "MiB of prepared statements"))
+            .map_err(|error| error.with_hint("DEALLOCATE those that are done with."))
     }
 
     #[inline]
@@ -92,7 +114,7 @@ impl Session {
                 format!("prepared statement \"{name}\" does not exist"),
             )
         };
-        self.statements.get(name).ok_or_else(unknown)
+        self.statements.by_name.get(name).ok_or_else(unknown)
     }
 
     /// Fails as running it would if its result has changed, or the transaction has failed.
@@ -102,11 +124,15 @@ impl Session {
     }
 
     pub fn close_statement(&mut self, name: &str) {
-        self.statements.remove(name);
+        if let Some(closed) = self.statements.by_name.remove(name) {
+            self.statements.memory_bytes -= closed.statement.memory_bytes;
+        }
     }
 
     pub(super) fn deallocate_all(&mut self) {
-        self.statements.retain(|name, _| name.is_empty());
+        let Named { by_name, memory_bytes } = &mut self.statements;
+        by_name.retain(|name, _| name.is_empty());
+        *memory_bytes = by_name.values().map(|unnamed| unnamed.statement.memory_bytes).sum();
     }
 }
 

@@ -1,17 +1,20 @@
 //! The open transaction, if any: its writes, its settings and its savepoints.
 //!
-//! Definitions and maintenance take effect at once, in a transaction too. It keeps a list of
-//! them, so that a rollback can say what it leaves in place.
+//! Definitions and maintenance take effect at once, in a transaction too, unless they would
+//! destroy data. It keeps a list of them, so that a rollback can say what it leaves in place.
 
 use std::sync::Arc;
 
 use barrow_engine::{self as engine, Access, ServerTime, Table, Transaction};
 
 use super::Session;
+use super::drops::Postponed;
 use super::run::Run;
 use crate::client::denied;
 use crate::command;
 use crate::error::{Error, Report, Result, code};
+use crate::guard::surviving_panics;
+use crate::limits::{self, SAVEPOINTS_MAX};
 use crate::meter::Meter;
 use crate::response::Response;
 use crate::settings::{READ_ONLY, SettingChange, Settings};
@@ -38,6 +41,7 @@ pub(super) struct OpenTransaction {
     pub has_queried: bool,
     /// One list for each `TRUNCATE`.
     pub truncated: Vec<Vec<Arc<Table>>>,
+    pub postponed: Vec<Postponed>,
     state: TransactionState,
     start: Mark,
     /// Present once `SET LOCAL` has made them differ from the session's.
@@ -52,6 +56,7 @@ struct Mark {
     settings: Settings,
     settings_after: Option<Settings>,
     lasting: usize,
+    postponed: usize,
     portals: u64,
 }
 
@@ -104,6 +109,7 @@ impl Session {
             settings: self.settings.clone(),
             settings_after: open.and_then(|open| open.settings_after.clone()),
             lasting: open.map_or(0, |open| open.lasting.len()),
+            postponed: self.postponed().len(),
             portals: self.portals.opened(),
         }
     }
@@ -118,6 +124,7 @@ impl Session {
                 write_count: 0,
                 has_queried: false,
                 truncated: Vec::new(),
+                postponed: Vec::new(),
                 state: TransactionState::Implicit,
                 start: self.mark(),
                 settings_after: None,
@@ -169,7 +176,10 @@ impl Session {
     }
 
     fn commit(&mut self) -> Result<()> {
-        let committed = self.commit_writes();
+        let committed = surviving_panics(|| match self.postponed() {
+            [] => self.commit_writes(),
+            _ => self.commit_and_drop(),
+        });
         committed.map_err(|error| with_lasting(error, &self.roll_back()))?;
         if let Some(settings) = self.transaction.take().and_then(|open| open.settings_after) {
             self.settings = settings;
@@ -180,7 +190,7 @@ impl Session {
     }
 
     /// Leaves the transaction open, and empty.
-    fn commit_writes(&mut self) -> Result<()> {
+    pub(super) fn commit_writes(&mut self) -> Result<()> {
         if self.has_pending_writes() {
             self.admit_commit()?;
         }
@@ -235,6 +245,9 @@ impl Session {
             Command::Flush(_) => self.commit_before("FLUSH")?,
             Command::Compact(_) => self.commit_before("COMPACT")?,
             Command::Repair(_) => self.commit_before("REPAIR")?,
+            Command::Define(definition) if let Some(done) = self.postpone(definition)? => {
+                return Ok(done);
+            }
             Command::Define(definition) => match &definition.step {
                 Step::Truncate(names) => return self.truncate(names, run),
                 Step::AlterTable { alterations, .. } if alterations.iter().any(fills) => {
@@ -339,7 +352,11 @@ impl Session {
 
     pub(super) fn savepoint(&mut self, name: &Name) -> Result<()> {
         let mark = self.mark();
-        self.explicit("SAVEPOINT").map(|open| open.savepoints.push((name.text.clone(), mark)))
+        let savepoints = &mut self.explicit("SAVEPOINT")?.savepoints;
+        limits::check_count("a transaction", savepoints.len() + 1, SAVEPOINTS_MAX, "savepoints")
+            .map_err(|error| error.with_hint("RELEASE those that are done with."))?;
+        savepoints.push((name.text.clone(), mark));
+        Ok(())
     }
 
     pub(super) fn release(&mut self, name: &Name) -> Result<()> {
@@ -354,6 +371,7 @@ impl Session {
         let (_, mark) = &open.savepoints[index];
         open.writes.roll_back_to(&mark.writes);
         open.truncated.clear();
+        open.postponed.truncate(mark.postponed);
         (open.state, open.settings_after) = (TransactionState::Open, mark.settings_after.clone());
         let (warning, portals) = (rollback_warning(&open.lasting[mark.lasting..]), mark.portals);
         self.settings = mark.settings.clone();

@@ -23,14 +23,9 @@ impl Session {
             self.prepare_reads(&*peers, &reads, run)?;
         }
         let open = self.transaction.as_mut().expect("only a transaction comes here");
-        loop {
-            match hide_all(engine, &tables, &open.writes, &|| Ok(self.interrupt.check()?)) {
-                Err(engine::Error::Claimed(other)) => {
-                    engine.wait_for(other, Some(&open.writes), &|| self.interrupt.check())?
-                }
-                hidden => break hidden?,
-            }
-        }
+        let (writes, go_on) = (&open.writes, &|| Ok(self.interrupt.check()?));
+        engine
+            .retrying_claimed(Some(writes), go_on, || hide_all(engine, &tables, writes, go_on))?;
         open.write_count += 1;
         open.truncated.push(tables);
         Ok(Response::done("TRUNCATE TABLE", None, Vec::new()))

@@ -1,19 +1,27 @@
 //! PostgreSQL's dialect, with CQL's operators.
 
 use std::any::TypeId;
+use std::cell::Cell;
 
 use sqlparser::ast::{self, Expr, Ident};
 use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
 
 use super::is_word;
-use sqlparser::tokenizer::Token;
+use crate::guard::abandon;
 
 const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
 /// The functions that `c CONTAINS v` and `c CONTAINS KEY k` are parsed as.
 pub(crate) const CONTAINS: &str = "contains_value";
 pub(crate) const CONTAINS_KEY: &str = "contains_key";
+
+thread_local! {
+    /// How many more operands this thread may try to parse. Where one reading of some brackets fails
+    /// `sqlparser` tries another, so each level of them can double the work.
+    pub(super) static ATTEMPTS_LEFT: Cell<usize> = const { Cell::new(0) };
+}
 
 #[derive(Debug)]
 pub(super) struct Barrow;
@@ -144,6 +152,9 @@ impl Dialect for Barrow {
     }
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        if ATTEMPTS_LEFT.replace(ATTEMPTS_LEFT.get().saturating_sub(1)) == 0 {
+            abandon(ParserError::RecursionLimitExceeded.into());
+        }
         match parser.peek_token_ref().token {
             Token::Word(_) => parse_word(parser),
             _ => parse_type_hint(parser),

@@ -17,6 +17,9 @@ mod statement;
 mod tokens;
 mod types;
 
+use std::sync::Arc;
+
+use barrow_engine::{Allowance, Reservation};
 use sqlparser::ast::{Expr, Ident};
 use sqlparser::dialect::{Dialect, Precedence};
 use sqlparser::parser::ParserError;
@@ -32,11 +35,15 @@ pub use script::{Script, ScriptStatement};
 pub(crate) use session::*;
 pub use statement::Statement;
 pub(crate) use statement::*;
-pub use tokens::STATEMENT_BYTES_MAX;
 pub(crate) use types::{base_type_name, scalar_type_named, type_of_cast};
 
 use crate::error::{Error, Position, Result, code};
+use crate::guard::guarded;
+use crate::limits::{NESTING_MAX, statement_too_large};
 use crate::statistics;
+
+const ATTEMPTS_PER_TOKEN: usize = 8;
+const ATTEMPTS_MIN: usize = 10_000;
 
 static DIALECT: dialect::Barrow = dialect::Barrow;
 /// The functions that `{a, b}`, `{'k': v}`, `{field: v}` and the `a..b` in `c[a..b]` are parsed as.
@@ -64,18 +71,35 @@ const MISSING_STATEMENTS: [(&str, &str); 10] = [
     ("lock", "Lock rows with SELECT ... FOR UPDATE."),
 ];
 
-/// Parses statements separated by semicolons.
-pub fn parse(text: &str) -> Result<Vec<Statement>> {
-    parse_with(text, Parser::statements)
+/// Parses statements separated by semicolons. They hold their part of `allowance` while they last.
+pub(crate) fn parse(text: &str, allowance: &Arc<Allowance>) -> Result<Vec<Statement>> {
+    let mut memory = Reservation::default();
+    let mut reserve =
+        |bytes| memory.resize(allowance, bytes).then_some(()).ok_or_else(statement_too_large);
+    let tokens = tokens::tokenize(text, &mut reserve)?;
+    let mut statements = parse_tokens(text, tokens, Parser::statements)?;
+    if !memory.is_empty() {
+        let memory = Arc::new(memory);
+        statements.iter_mut().for_each(|statement| statement.memory = Some(memory.clone()));
+    }
+    Ok(statements)
 }
 
+/// For a text that is stored, or that the process itself gives.
 fn parse_with<'a, T>(text: &'a str, parse: impl FnOnce(&mut Parser<'a>) -> Result<T>) -> Result<T> {
-    let tokens = tokens::tokenize(text)?;
+    parse_tokens(text, tokens::tokenize(text, &mut |_| Ok(()))?, parse)
+}
+
+fn parse_tokens<'a, T>(
+    text: &'a str,
+    tokens::Tokens { tokens, depth }: tokens::Tokens,
+    parse: impl FnOnce(&mut Parser<'a>) -> Result<T>,
+) -> Result<T> {
     let end = tokens.last().map_or(Location::empty(), |token| token.span.end);
-    let inner =
-        sqlparser::parser::Parser::new(&DIALECT).with_recursion_limit(2 * tokens::NESTING_MAX + 8);
-    let mut parser = Parser { inner: inner.with_tokens_with_locations(tokens), text };
-    parse(&mut parser).map_err(|error| error.at(end))
+    dialect::ATTEMPTS_LEFT.set(ATTEMPTS_MIN + ATTEMPTS_PER_TOKEN * tokens.len());
+    let inner = sqlparser::parser::Parser::new(&DIALECT).with_recursion_limit(2 * NESTING_MAX + 8);
+    let mut parser = Parser { inner: inner.with_tokens_with_locations(tokens), text, depth };
+    guarded(depth, || parse(&mut parser)).map_err(|error| error.at(end))
 }
 
 pub(crate) fn parse_expression(text: &str) -> Result<Expr> {
@@ -145,6 +169,7 @@ impl From<ParserError> for Error {
 struct Parser<'a> {
     inner: sqlparser::parser::Parser<'static>,
     text: &'a str,
+    depth: usize,
 }
 
 impl Parser<'_> {
@@ -166,7 +191,9 @@ impl Parser<'_> {
         let (at, first) = (self.location(), self.inner.index());
         let body = self.body()?;
         let tokens = (first..self.inner.index()).map(|index| &self.inner.token_at(index).token);
-        Ok(Statement { body, at, shape: statistics::Shape::of(tokens) })
+        let memory_bytes = tokens.clone().map(tokens::memory_bytes).sum();
+        let shape = statistics::Shape::of(tokens);
+        Ok(Statement { body, at, shape, depth: self.depth, memory_bytes, memory: None })
     }
 
     fn body(&mut self) -> Result<Body> {

@@ -3,7 +3,7 @@
 use sqlparser::ast::SetExpr;
 use sqlparser::tokenizer::{Location, Token};
 
-use super::{Body, Parser, Statement, TableRef, parse, parse_with};
+use super::{Body, Parser, Statement, TableRef, parse_with};
 use crate::error::{Error, Result, code};
 
 fn parse_whole<'a, T>(
@@ -29,7 +29,8 @@ fn table_in_quotes(table: &str) -> Result<String> {
 }
 
 fn only_statement(text: &str) -> Result<Statement> {
-    let statement = parse(text).map_err(Error::without_position)?.remove(0);
+    let statement =
+        super::parse_with(text, Parser::statements).map_err(Error::without_position)?.remove(0);
     Ok(Statement { at: Location::empty(), ..statement })
 }
 

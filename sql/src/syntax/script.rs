@@ -1,10 +1,10 @@
 //! Cuts a script into statements as it is read, so that one of any size can run.
 
-use std::io::{self, BufRead};
+use std::io::{self, BufRead, Read};
 
-use super::STATEMENT_BYTES_MAX;
 use super::lexical::{Within, is_line_comment};
 use crate::error::Position;
+use crate::limits::{MESSAGE_BYTES_MAX, STATEMENT_BYTES_MAX};
 
 pub struct Script<R> {
     input: R,
@@ -48,7 +48,10 @@ impl<R: BufRead> Script<R> {
     fn next_line(&mut self) -> io::Result<bool> {
         self.line.clear();
         self.position = Position { line: self.position.line + 1, column: 1 };
-        self.input.read_line(&mut self.line)?;
+        let mut input = self.input.by_ref().take(MESSAGE_BYTES_MAX as u64 + 1);
+        if input.read_line(&mut self.line)? > MESSAGE_BYTES_MAX {
+            return Err(io::Error::other("a line may be at most 256 MiB long"));
+        }
         self.offset = if self.position.line == 1 && self.line.starts_with('\u{feff}') {
             '\u{feff}'.len_utf8()
         } else {

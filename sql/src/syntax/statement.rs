@@ -12,6 +12,12 @@ pub struct Statement {
     pub(crate) body: Body,
     pub(crate) at: Location,
     pub(crate) shape: crate::statistics::Shape,
+    /// No less than that of its syntax tree.
+    pub(crate) depth: usize,
+    /// Roughly what it takes once it is planned.
+    pub(crate) memory_bytes: usize,
+    /// Of the whole text that it came in, if that is long.
+    pub(crate) memory: Option<std::sync::Arc<barrow_engine::Reservation>>,
 }
 
 #[derive(Clone, Debug)]
@@ -209,6 +215,9 @@ impl Statement {
             body: Body::Empty,
             at: Location::empty(),
             shape: crate::statistics::Shape::of([].into_iter()),
+            depth: 0,
+            memory_bytes: 0,
+            memory: None,
         }
     }
 }

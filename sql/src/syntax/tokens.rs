@@ -6,28 +6,63 @@ use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 use super::lexical::{self, RANGE_MARK};
 use super::{DIALECT, MAP_LITERAL, PER_PARTITION, RECORD_LITERAL, SET_LITERAL, SLICE, is_word};
 use crate::error::{Error, Result, code};
+use crate::guard::{abandon, surviving_panics};
+use crate::limits::{CHAINED_OPERATORS_MAX, NESTING_MAX, STATEMENT_BYTES_MAX};
 use crate::value::duration;
 
-pub const STATEMENT_BYTES_MAX: usize = 64 << 20;
-pub(super) const NESTING_MAX: usize = 64;
-/// Each operator in a chain deepens the syntax tree, and so the stack that walks it.
-const CHAINED_OPERATORS_MAX: usize = 1000;
+/// What a token comes to take in memory, with its part of the syntax tree and the plan.
+const OPERAND_BYTES: usize = 512;
+const SIGN_BYTES: usize = 100;
+const QUERY_BYTES: usize = 8 << 10;
 const UUID_CHARS: u64 = 36;
 const ISO_DURATION_CHARS: u64 = 20;
 
-pub(super) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
+pub(super) struct Tokens {
+    pub tokens: Vec<TokenWithSpan>,
+    /// The longest chain of operators.
+    pub depth: usize,
+}
+
+pub(super) fn memory_bytes(token: &Token) -> usize {
+    match token {
+        Token::Word(word) if word.keyword == Keyword::SELECT => QUERY_BYTES,
+        Token::SingleQuotedString(text) => OPERAND_BYTES + text.len(),
+        Token::Word(_) | Token::Number(..) | Token::Placeholder(_) => OPERAND_BYTES,
+        _ => SIGN_BYTES,
+    }
+}
+
+/// `reserve` is told the memory that is needed so far, and can refuse it.
+fn raw_tokens(
+    text: &str,
+    reserve: &mut dyn FnMut(usize) -> Result<()>,
+) -> Result<Vec<TokenWithSpan>> {
+    let (mut tokens, mut bytes) = (Vec::new(), text.len());
+    let count = |token: TokenWithSpan| {
+        bytes += memory_bytes(&token.token);
+        reserve(bytes).map_or_else(|error| abandon(error), |()| token)
+    };
+    let text = lexical::respell(text);
+    surviving_panics(|| {
+        let mut tokenizer = Tokenizer::new(&DIALECT, &text);
+        tokenizer.tokenize_with_location_into_buf_with_mapper(&mut tokens, count).map_err(|error| {
+            Error::new(code::SYNTAX, format!("syntax error: {}", error.message)).at(error.location)
+        })
+    })?;
+    Ok(tokens)
+}
+
+pub(super) fn tokenize(text: &str, reserve: &mut dyn FnMut(usize) -> Result<()>) -> Result<Tokens> {
     if text.len() > STATEMENT_BYTES_MAX {
         return Err(Error::new(code::LIMIT_EXCEEDED, "a statement may be at most 64 MiB long")
             .with_hint("Load large data with COPY."));
     }
-    let raw = Tokenizer::new(&DIALECT, &lexical::respell(text)).tokenize_with_location();
-    let raw = raw.map_err(|error| {
-        Error::new(code::SYNTAX, format!("syntax error: {}", error.message)).at(error.location)
-    })?;
+    let raw = raw_tokens(text, reserve)?;
     let mut rewriter = Rewriter {
         tokens: Vec::with_capacity(raw.len()),
         open: Vec::new(),
         chain: Chain::default(),
+        depth: 0,
         markers: 0,
     };
     let mut rest = raw.into_iter();
@@ -46,7 +81,7 @@ pub(super) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
         } else if let Some(token) = rest.next() {
             rewriter.push(token)?;
         } else {
-            return Ok(rewriter.tokens);
+            return Ok(Tokens { tokens: rewriter.tokens, depth: rewriter.depth });
         }
     }
 }
@@ -104,6 +139,7 @@ struct Rewriter {
     /// Each open bracket, and the chain before it.
     open: Vec<(Bracket, Chain)>,
     chain: Chain,
+    depth: usize,
     /// How many `?` there have been.
     markers: usize,
 }
@@ -341,6 +377,12 @@ impl Rewriter {
         match token {
             Token::SemiColon => self.chain = Chain::default(),
             Token::Comma => self.chain.operators = self.chain.lasting,
+            // Each `WITH` query can lie upon the one before.
+            Token::LParen if self.ends_with(&["as"]) || self.ends_with(&["materialized"]) => {
+                if let Some((_, outer)) = self.open.last_mut() {
+                    outer.lasting += 1;
+                }
+            }
             Token::Word(word) => match word.keyword {
                 UNION | INTERSECT | EXCEPT | JOIN => {
                     self.chain.lasting += 1;
@@ -362,6 +404,7 @@ impl Rewriter {
             _ => self.chain.operators += 1,
         }
         self.chain.deepest = self.chain.deepest.max(self.chain.operators);
+        self.depth = self.depth.max(self.chain.operators + self.open.len());
         if self.chain.operators > CHAINED_OPERATORS_MAX {
             let error = Error::new(
                 code::TOO_COMPLEX,

@@ -83,7 +83,7 @@ impl Parser<'_> {
     fn nested_type(&mut self, closed: &mut usize, depth: usize) -> Result<TypeSpec> {
         if self.inner.peek_nth_token_ref(1).token != Token::Lt {
             return self.named_type();
-        } else if depth > super::tokens::NESTING_MAX {
+        } else if depth > crate::limits::NESTING_MAX {
             return Err(
                 Error::new(code::TOO_COMPLEX, "the type nests too deeply").at(self.location())
             );

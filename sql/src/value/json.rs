@@ -43,6 +43,7 @@ pub(crate) fn read(reader: &mut impl JsonReader) -> Result<Value, ReaderError> {
 }
 
 pub(crate) fn parse(text: &str) -> Result<Value> {
+    crate::limits::check_elements_in(text)?;
     let mut reader = reader(text.as_bytes());
     let value =
         read(&mut reader).and_then(|value| reader.consume_trailing_whitespace().map(|()| value));

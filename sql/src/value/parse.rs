@@ -203,6 +203,7 @@ pub(super) fn parse_nested(
     target: &ColumnType,
     bare: impl Fn(&str) -> Value,
 ) -> Result<Value> {
+    crate::limits::check_elements_in(text)?;
     let is_array = matches!(target, ColumnType::List(_) | ColumnType::Set(_))
         && text.trim_start().starts_with('{');
     let parsed = if is_array {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use barrow_engine::{
     self as engine, Base, ColumnType, Datum, Key, SortedLoad, Table, TableId, TableWrite,
-    Timestamp, TransactionId, Write,
+    Timestamp, Write,
 };
 use smallvec::SmallVec;
 
@@ -73,24 +73,11 @@ impl Writes {
     /// Unless it `commits`, it only tells what it would do.
     #[inline]
     pub fn run(&self, execution: &Execution, commits: bool) -> Result<Written> {
-        loop {
-            match self.attempt(execution, commits)? {
-                Ok(written) => return Ok(written),
-                Err(other) => execution
-                    .engine()
-                    .wait_for(other, execution.transaction, &|| execution.meter.check_running())?,
-            }
-            execution.meter.forget_reads();
-        }
+        execution.retrying_claimed(execution.transaction, || self.attempt(execution, commits))
     }
 
-    /// Gives the transaction to wait for, if one has claimed a row that this would write.
     #[inline]
-    fn attempt(
-        &self,
-        execution: &Execution,
-        commits: bool,
-    ) -> Result<Result<Written, TransactionId>> {
+    fn attempt(&self, execution: &Execution, commits: bool) -> engine::Result<Written> {
         let mut load = match self.statements.as_slice() {
             [only @ Statement { action: Action::Insert(insert), .. }]
                 if self.returning.is_none() =>
@@ -147,11 +134,8 @@ impl Writes {
             );
             written.notices.push(Report { hint: Some(hint.into()), ..warning });
         }
-        written.commit = match if commits { write.commit() } else { write.rehearse() } {
-            Err(engine::Error::Claimed(other)) => return Ok(Err(other)),
-            commit => commit?,
-        };
-        Ok(Ok(written))
+        written.commit = if commits { write.commit() } else { write.rehearse() }?;
+        Ok(written)
     }
 
     #[inline]

@@ -10,6 +10,7 @@ use std::time::Duration;
 use barrow_engine::{Engine, SeqNo};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result as DataFusionResult, exec_datafusion_err};
+use datafusion::execution::FunctionRegistry;
 use datafusion::execution::SessionState;
 use datafusion::execution::object_store::{
     DefaultObjectStoreRegistry, ObjectStoreRegistry, ObjectStoreUrl,
@@ -35,6 +36,7 @@ use crate::error::{Error, Result, code};
 use crate::meter::Meter;
 use crate::query::Analytics;
 use crate::query::grouping::QuickGrouping;
+use crate::query::memory;
 use crate::query::step::{Plan, Step};
 use crate::settings::Config;
 
@@ -103,6 +105,10 @@ impl Worker {
                 Ok(WorkerPlanRewriteEventResponse::new(watch(plan, &is_over)?))
             })
             .build();
+        let own = self.analytics.state.scalar_functions().values();
+        for function in own.filter(|function| memory::is_limited(function)) {
+            state.register_udf(function.clone())?;
+        }
         functions::register(&statement.functions, &mut state).map(|()| state)
     }
 

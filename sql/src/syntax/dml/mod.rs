@@ -127,21 +127,11 @@ impl Parser<'_> {
     }
 
     fn update(&mut self) -> Result<Write> {
-        let ((table, alias), using) = (self.aliased_table()?, self.using()?);
+        let (table, using) = (self.aliased_table()?, self.using()?);
         self.expect("set")?;
         let changes = self.assignments()?;
         let from = if self.eat("from") { self.other_tables()? } else { Vec::new() };
-        let action = Action::Modify(
-            Modify { is_delete: false, changes, from, selection: self.selection()? }.into(),
-        );
-        Ok(Write {
-            table,
-            alias,
-            action,
-            using,
-            condition: self.condition()?,
-            returning: Vec::new(),
-        })
+        self.modify(table, using, Modify { is_delete: false, changes, from, selection: None })
     }
 
     fn delete(&mut self) -> Result<Write> {
@@ -150,7 +140,7 @@ impl Parser<'_> {
             false => self.separated(|parser| Ok((parser.target()?, None)))?,
         };
         self.expect("from")?;
-        let ((table, alias), at) = (self.aliased_table()?, self.location());
+        let (table, at) = (self.aliased_table()?, self.location());
         let has_options = ["ttl", "timestamp"]
             .iter()
             .any(|word| is_word(&self.inner.peek_nth_token_ref(1).token, word));
@@ -159,17 +149,19 @@ impl Parser<'_> {
             return Err(Error::new(code::SYNTAX, "DELETE takes no TTL").at(at));
         }
         let from = if self.eat("using") { self.other_tables()? } else { Vec::new() };
-        let action = Action::Modify(
-            Modify { is_delete: true, changes, from, selection: self.selection()? }.into(),
-        );
-        Ok(Write {
-            table,
-            alias,
-            action,
-            using,
-            condition: self.condition()?,
-            returning: Vec::new(),
-        })
+        self.modify(table, using, Modify { is_delete: true, changes, from, selection: None })
+    }
+
+    /// What ends both an `UPDATE` and a `DELETE`.
+    fn modify(
+        &mut self,
+        (table, alias): (TableRef, Option<Name>),
+        using: Using,
+        modify: Modify,
+    ) -> Result<Write> {
+        let action = Action::Modify(Modify { selection: self.selection()?, ..modify }.into());
+        let condition = self.condition()?;
+        Ok(Write { table, alias, action, using, condition, returning: Vec::new() })
     }
 
     fn aliased_table(&mut self) -> Result<(TableRef, Option<Name>)> {
