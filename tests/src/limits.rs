@@ -182,7 +182,10 @@ struct Trap(AtomicBool);
 
 impl Clock for Trap {
     fn now(&self) -> ServerTime {
-        assert!(!self.0.swap(false, Relaxed), "the trap was set");
+        if self.0.swap(false, Relaxed) {
+            // Without the hook, which would tell the workers of other tests that they had failed.
+            std::panic::resume_unwind(Box::new("the trap was set"));
+        }
         START
     }
 }

@@ -7,9 +7,10 @@ use datafusion::execution::memory_pool::{
     MemoryLimit, MemoryPool, MemoryReservation, UnboundedMemoryPool,
 };
 
-const MERGE_OVERDRAFT_BYTES: usize = 32 << 20;
-/// A grouping merges under the name that it groups under, and needs room for two files at least.
-const GROUPING_MERGE_BYTES: usize = 8 << 20;
+const OVERDRAFT_BYTES: usize = 64 << 20;
+/// Enough for an operator that spills to hold a batch, or to merge two files.
+const WORKING_BYTES: usize = 8 << 20;
+const SMALL_BYTES: usize = 256 << 10;
 
 /// An operator grows only while a quarter of its own size stays free. So the largest is the first
 /// to spill or fail, and leaves room for smaller queries and for its own merge.
@@ -25,13 +26,18 @@ impl Pool {
     }
 }
 
-/// A merge cannot spill, and comes after stages that take all they can get. So each stage of a
-/// sort may go a little further past the limit than the one before.
+/// How far past the limit an operator of this size may go. Those that spill take all they can get,
+/// and must starve neither each other, nor the merges that follow, nor a small query.
 fn overdraft_bytes(consumer: &str, size: usize) -> usize {
     match consumer.split('[').next() {
-        Some("ExternalSorterMerge") => MERGE_OVERDRAFT_BYTES,
-        Some("SortPreservingMergeExec") => 2 * MERGE_OVERDRAFT_BYTES,
-        Some("FinalHashAggregateStream") if size <= GROUPING_MERGE_BYTES => MERGE_OVERDRAFT_BYTES,
+        _ if size <= SMALL_BYTES => OVERDRAFT_BYTES,
+        Some("ExternalSorter" | "ExternalSorterMerge" | "FinalHashAggregateStream")
+            if size <= WORKING_BYTES =>
+        {
+            OVERDRAFT_BYTES
+        }
+        Some("SortPreservingMergeExec") => OVERDRAFT_BYTES,
+        Some("ExternalSorterMerge") => OVERDRAFT_BYTES / 2,
         _ => 0,
     }
 }
