@@ -176,6 +176,17 @@ fn a_sort_and_a_grouping_spill() {
     assert!(sorted.len() == 100_003 && sorted.is_sorted());
 }
 
+#[test]
+fn a_sort_of_long_texts_spills() {
+    let mut setup = Setup::new();
+    setup.config.set("memory_limit", "192MiB").unwrap();
+    let mut db = setup.open();
+    db.run("CREATE TABLE big (k bigint PRIMARY KEY, v text)");
+    db.run("INSERT INTO big SELECT value, repeat('x', 310) || (value * 7919 % 400009) FROM generate_series(1, 400000)");
+    let sorted = "SELECT k, v || 'z' AS w FROM big ORDER BY w OFFSET 1";
+    assert_eq!(db.query(&format!("SELECT count(*), count(w) FROM ({sorted})")), ["399999 399999"]);
+}
+
 /// Panics at its next reading, which a write makes while it holds its tables.
 #[derive(Default)]
 struct Trap(AtomicBool);

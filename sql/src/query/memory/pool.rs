@@ -36,10 +36,15 @@ fn overdraft_bytes(consumer: &str, size: usize) -> usize {
         {
             OVERDRAFT_BYTES
         }
-        Some("SortPreservingMergeExec") => OVERDRAFT_BYTES,
         Some("ExternalSorterMerge") => OVERDRAFT_BYTES / 2,
         _ => 0,
     }
+}
+
+/// The last merge of a sort holds a batch or two of each input. It claims for each all the text
+/// that they share, which is many times what it keeps.
+fn is_counted(reservation: &MemoryReservation) -> bool {
+    !reservation.consumer().name().starts_with("SortPreservingMergeExec")
 }
 
 impl fmt::Display for Pool {
@@ -54,14 +59,21 @@ impl MemoryPool for Pool {
     }
 
     fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
-        self.all.grow(reservation, bytes);
+        if is_counted(reservation) {
+            self.all.grow(reservation, bytes);
+        }
     }
 
     fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
-        self.all.shrink(reservation, bytes);
+        if is_counted(reservation) {
+            self.all.shrink(reservation, bytes);
+        }
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
+        if !is_counted(reservation) {
+            return Ok(());
+        }
         let (size, consumer) = (reservation.size().saturating_add(bytes), reservation.consumer());
         let limit = self.bytes + overdraft_bytes(consumer.name(), size);
         if bytes.saturating_add(size / 4) > limit.saturating_sub(self.reserved()) {
