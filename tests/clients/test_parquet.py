@@ -63,3 +63,14 @@ def test_a_lossy_value_or_a_forgotten_format_loads_nothing(copy, sql):
     assert 'row 2: column "at"' in copy("t FROM 't.parquet' (FORMAT parquet)", fails=True)
     assert "Add (FORMAT parquet)" in copy("t FROM 't.parquet'", fails=True)
     assert sql("SELECT count(*) FROM t") == [(0,)]
+
+
+def test_a_page_that_fails_its_checksum_loads_nothing(copy, sql, tmp_path):
+    table = pa.table({"k": [str(ROW["k"])], "host": ["10.0.0.1"]})
+    pq.write_table(
+        table, "t.parquet", compression="none", write_statistics=False, write_page_checksum=True
+    )
+    file = tmp_path / "t.parquet"
+    file.write_bytes(file.read_bytes().replace(b"10.0.0.1", b"10.0.0.3"))
+    assert "checksum mismatch" in copy("t FROM 't.parquet' (FORMAT parquet)", fails=True)
+    assert sql("SELECT count(*) FROM t") == [(0,)]
