@@ -66,6 +66,18 @@ def test_a_bad_message_is_refused(serve, sent, reply):
             assert client.execute("SELECT 1").fetchone() == (1,)
 
 
+def test_refusing_a_statement_of_many_words_takes_little_memory(serve):
+    def peak_mib():
+        status = Path(f"/proc/{server.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) >> 10
+
+    with serve("--set", "memory_limit=64MiB") as server, connect(server) as client:
+        before = peak_mib()
+        with pytest.raises(psycopg.errors.OutOfMemory):
+            client.execute(f"SELECT 1 IN ({'1,' * 10_000_000}1)")
+        assert peak_mib() - before < 200
+
+
 def test_a_long_application_name_is_cut(barrow):
     with connect(barrow) as client:
         client.execute(f"SET application_name = '{'é' * 20_000}'")

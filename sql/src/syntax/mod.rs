@@ -115,13 +115,13 @@ pub(crate) fn parse_table(text: &str) -> Result<TableRef> {
 
 /// Whether a text, which need not parse, begins a batch and whether it ends one.
 pub(crate) fn batch_ends(text: &str) -> (bool, bool) {
-    let code = lexical::code_of(text).to_ascii_lowercase();
-    let words: Vec<_> = code
-        .split(|c: char| !c.is_alphanumeric() && c != '_')
-        .filter(|word| !word.is_empty())
-        .collect();
-    let begins = matches!(words[..], ["begin", "batch", ..] | ["begin", _, "batch", ..]);
-    (begins, words.ends_with(&["apply", "batch"]))
+    let mut code = lexical::code_of(text);
+    code.make_ascii_lowercase();
+    let words = code.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|it| !it.is_empty());
+    // Only the ends are taken: the text may have been refused for its size.
+    let first = Vec::from_iter(words.clone().take(3));
+    let begins = matches!(first[..], ["begin", "batch", ..] | ["begin", _, "batch"]);
+    (begins, words.rev().take(2).eq(["batch", "apply"]))
 }
 
 /// A name in quotes if its letter case or its characters need them.
